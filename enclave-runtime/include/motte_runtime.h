@@ -1,0 +1,67 @@
+/* What libsgx_trts offers the other trusted libraries. Not installed: applications use
+ * sgx_trts.h. Everything here works before the first constructor runs. */
+#ifndef MOTTE_RUNTIME_H
+#define MOTTE_RUNTIME_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct {
+	void *base;
+	size_t size;
+} motte_range_t;
+
+motte_range_t motte_enclave_range(void);
+/* Unmeasured pages: the host chose what they hold, so never assume that they are zero. */
+motte_range_t motte_heap_range(void);
+motte_range_t motte_reserved_range(void);
+int motte_reserved_is_executable(void);
+/* The calling thread's stack. */
+motte_range_t motte_stack_range(void);
+/* The marshalling buffer; empty when the enclave shares its application's memory. */
+motte_range_t motte_buffer_range(void);
+
+/* The calling thread's TCS, by which the thread-event OCALLs name it. */
+void *motte_current_tcs(void);
+
+/* 0: GU, 1: HU, 2: P. Simulation reports the mode that was asked for. */
+uint32_t motte_isolation_mode(void);
+
+/* The host's claim about CPUID: leaf 1 ECX and EDX, then leaf 7 EBX and ECX. A lie can
+ * select a slower implementation or cause #UD. */
+const uint32_t *motte_cpu_features(void);
+
+/* EREPORT and EGETKEY, simulated in libsgx_trts_sim. Operands lie inside the enclave with
+ * the SDM's alignments: target_info 512, report_data 128, report 512, key_request 512,
+ * key 16. motte_egetkey returns the instruction's error code, 0 on success. */
+void motte_ereport(const void *target_info, const void *report_data, void *report);
+uint32_t motte_egetkey(const void *key_request, void *key);
+
+/* abort() is defined by the runtime: it marks the enclave as crashed for every thread. */
+
+extern size_t g_peak_heap_used;
+extern size_t g_peak_rsrv_mem_committed;
+
+/* Hooks, which the runtime calls if they are linked in. */
+
+/* A root ECALL has returned, and its thread-local storage will not be used again. */
+void motte_thread_exit(void);
+/* The root ECALL, on fresh thread-local storage, of a thread that pthread_create_ocall
+ * started. Returns an sgx_status_t. */
+uint32_t motte_pthread_entry(void);
+/* The built-in ECALL number MOTTE_ECALL_SWITCHLESS. `argument` is unchecked. */
+uint32_t motte_switchless_entry(void *argument);
+#define MOTTE_ECALL_SWITCHLESS (-4)
+
+/* Ends the innermost ECALL at once with `status`, as pthread_exit does. */
+__attribute__((noreturn)) void motte_leave_ecall(uint32_t status);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
