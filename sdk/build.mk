@@ -1,0 +1,28 @@
+# The SDK's headers and layout files. Other folders add its tools and libraries to SDK_FILES.
+
+# The release of Intel's SDK whose interface this one follows.
+SDK_INTERFACE_VERSION := 2.26
+SDK_SHARED_LIBRARIES := $(foreach name,urts uae_service quote_ex,sgx_$(name) sgx_$(name)_sim)
+
+SDK_HEADERS := $(patsubst sdk/%,$(SDK)/%,$(shell find sdk/include -type f))
+SDK_SETTINGS := $(SDK)/environment $(SDK)/buildenv.mk
+SDK_PKGCONFIG := $(SDK_SHARED_LIBRARIES:%=$(SDK)/pkgconfig/lib%.pc)
+
+SDK_FILES += $(SDK_HEADERS) $(SDK_SETTINGS) $(SDK_PKGCONFIG)
+ALL += $(SDK_HEADERS) $(SDK_SETTINGS) $(SDK_PKGCONFIG)
+
+$(SDK_HEADERS): $(SDK)/%: sdk/%
+	@install -D -m 644 $< $@
+
+$(SDK_SETTINGS): $(SDK)/%: sdk/layout/%
+	@install -D -m 644 $< $@
+
+$(SDK_PKGCONFIG): $(SDK)/pkgconfig/lib%.pc: sdk/layout/library.pc.in sdk/build.mk
+	@mkdir -p $(@D)
+	@sed 's/@NAME@/$*/; s/@VERSION@/$(SDK_INTERFACE_VERSION)/' $< >$@
+
+.PHONY: sdk sdk-headers
+sdk-headers: $(SDK_HEADERS)
+
+.SECONDEXPANSION:
+sdk: $$(SDK_FILES)
