@@ -1,9 +1,24 @@
-# Each folder's build.mk adds its targets to the lists below.
+# make             build/bin/motte and the SDK in build/sgxsdk
+# make demo        SQLite in an enclave, on an emulated server
+# make test        host tests, then system tests on emulated AMD and Intel servers
+# make test-intel  every system test on the emulated Intel server
+# make lint        formatting and static checks
+#
+# Each sets up what it needs; SETUP=no leaves that to you.
+
+ifneq ($(words $(CURDIR)),1)
+$(error make and the kernel's build system cannot work in a folder whose path has a space)
+endif
+
 BUILD := $(CURDIR)/build
 DEPS := $(BUILD)/deps
 SDK := $(BUILD)/sgxsdk
 export CARGO_TARGET_DIR := $(BUILD)/cargo
 
+# Debian's kernels, each unpacked in $(DEPS)/kernels/NAME. Bochs boots the cloud flavours.
+KERNELS := 6.1 6.12 6.1-cloud 6.12-cloud
+
+# Each folder's build.mk adds its targets to these lists.
 ALL :=
 HOST_TESTS :=
 SYSTEM_TEST_FILES :=
@@ -11,11 +26,35 @@ LINTS :=
 
 .DEFAULT_GOAL := all
 .DELETE_ON_ERROR:
-.PHONY: all clean FORCE
+.PHONY: all demo test test-host lint clean FORCE
 
+# make builds an included file first and then starts again, so the folders' rules are only read
+# once their tools exist.
+ifeq ($(MAKECMDGOALS),clean)
+else ifeq ($(SETUP),no)
+TOOLS_READY := yes
+else
+-include $(BUILD)/setup.mk
+endif
+
+$(BUILD)/setup.mk: scripts/setup.sh scripts/packages.txt
+	@mkdir -p $(@D)
+	@rust=$$(scripts/setup.sh) && printf 'export PATH := %s:$$(PATH)\nTOOLS_READY := yes\n' "$$rust" >$@
+
+ifdef TOOLS_READY
 include $(sort $(wildcard */build.mk */*/build.mk))
+else ifneq ($(MAKECMDGOALS),clean)
+$(or $(MAKECMDGOALS),all): setup-failed
+setup-failed:
+	$(error scripts/setup.sh failed)
+endif
 
 all: $(ALL)
+
+.PRECIOUS: $(DEPS)/kernels/%/ready
+$(DEPS)/kernels/%/ready:
+	@echo "Fetching Debian's kernel $*"
+	@scripts/fetch-kernel.sh $* $(@D)
 
 clean:
 	rm -rf $(filter-out $(DEPS),$(wildcard $(BUILD)/*))
