@@ -1,0 +1,7 @@
+/* Byte order. */
+#ifndef _ENDIAN_H_
+#define _ENDIAN_H_
+
+#include <sys/endian.h>
+
+#endif

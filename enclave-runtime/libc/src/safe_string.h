@@ -1,0 +1,150 @@
+/* The body of mbusafecrt.h's string functions. The including file defines CHAR,
+ * the naming macros STR, TO, PRINTF and NPRINTF, and FORMAT: a
+ * vsnprintf that stores what fits. */
+#include <errno.h>
+#include <limits.h>
+#include <mbusafecrt.h>
+#include <stdbool.h>
+
+#define AS_MUCH_AS_FITS ((size_t)-1)
+#define STRUNCATE 80
+
+static errno_t refuse(CHAR *to, size_t room, errno_t error)
+{
+    if (to && room)
+        to[0] = 0;
+    return errno = error;
+}
+
+/* Stores at most `count` characters from index `at` on. */
+static errno_t store(CHAR *to, size_t room, size_t at, const CHAR *from, size_t count, bool may_cut)
+{
+    if (!to || at >= room || (!from && count))
+        return refuse(to, room, EINVAL);
+    size_t free = room - at;
+    size_t length = count ? STR(nlen)(from, count < free ? count : free) : 0;
+    bool cut = length == free;
+    if (cut && !may_cut)
+        return refuse(to, room, ERANGE);
+    memmove(to + at, from, (length - cut) * sizeof(CHAR));
+    to[at + length - cut] = 0;
+    return cut ? STRUNCATE : 0;
+}
+
+errno_t STR(cpy_s)(CHAR *to, size_t room, const CHAR *from)
+{
+    return store(to, room, 0, from, SIZE_MAX, false);
+}
+
+errno_t STR(ncpy_s)(CHAR *to, size_t room, const CHAR *from, size_t count)
+{
+    if (!to && !room && !count)
+        return 0;
+    return store(to, room, 0, from, count, count == AS_MUCH_AS_FITS);
+}
+
+errno_t STR(cat_s)(CHAR *to, size_t room, const CHAR *from)
+{
+    return store(to, room, to ? STR(nlen)(to, room) : 0, from, SIZE_MAX, false);
+}
+
+errno_t STR(ncat_s)(CHAR *to, size_t room, const CHAR *from, size_t count)
+{
+    if (!to && !room && !count)
+        return 0;
+    return store(to, room, to ? STR(nlen)(to, room) : 0, from, count, count == AS_MUCH_AS_FITS);
+}
+
+CHAR *STR(tok_s)(CHAR *string, const CHAR *separators, CHAR **rest)
+{
+    if (!separators || !rest || (!string && !*rest)) {
+        errno = EINVAL;
+        return NULL;
+    }
+    CHAR *token = string ? string : *rest;
+    token += STR(spn)(token, separators);
+    CHAR *end = token + STR(cspn)(token, separators);
+    *rest = *end ? end + 1 : end;
+    if (end == token)
+        return NULL;
+    *end = 0;
+    return token;
+}
+
+static errno_t digits(unsigned long long value, bool negative, CHAR *to, size_t room, int radix)
+{
+    if (radix < 2 || radix > 36)
+        return refuse(to, room, EINVAL);
+    CHAR text[66], *first = text + 65;
+    *first = 0;
+    do
+        *--first = "0123456789abcdefghijklmnopqrstuvwxyz"[value % radix];
+    while (value /= radix);
+    if (negative)
+        *--first = '-';
+    return STR(cpy_s)(to, room, first);
+}
+
+/* Only decimal numbers get a sign; other bases show the two's complement. */
+#define SIGNED(name, type)                                                               \
+    errno_t TO(name)(type value, CHAR *to, size_t room, int radix)                       \
+    {                                                                                    \
+        bool negative = radix == 10 && value < 0;                                        \
+        unsigned type bits = value;                                                      \
+        return digits(negative ? -bits : bits, negative, to, room, radix);               \
+    }
+
+SIGNED(_i, int)
+SIGNED(_l, long)
+SIGNED(_i64, long long)
+
+errno_t TO(_ul)(unsigned long value, CHAR *to, size_t room, int radix)
+{
+    return digits(value, false, to, room, radix);
+}
+
+errno_t TO(_ui64)(unsigned long long value, CHAR *to, size_t room, int radix)
+{
+    return digits(value, false, to, room, radix);
+}
+
+int NPRINTF(_v)(CHAR *to, size_t room, size_t count, const CHAR *format, va_list args)
+{
+    if (format && !to && !room && !count)
+        return 0;
+    if (!format || !to || !room) {
+        refuse(to, room, EINVAL);
+        return -1;
+    }
+    size_t limit = count < room ? count + 1 : room;
+    int length = FORMAT(to, limit < INT_MAX ? limit : INT_MAX, format, args);
+    if (length >= 0 && (size_t)length < limit)
+        return length;
+    if (count >= room && count != AS_MUCH_AS_FITS)
+        refuse(to, room, ERANGE);
+    return -1;
+}
+
+int PRINTF(_v)(CHAR *to, size_t room, const CHAR *format, va_list args)
+{
+    /* A count that is neither 0 nor below `room` forbids cutting. */
+    return NPRINTF(_v)(to, room, AS_MUCH_AS_FITS - 1, format, args);
+}
+
+int NPRINTF(_)(CHAR *to, size_t room, size_t count, const CHAR *format, ...)
+{
+    va_list args;
+    va_start(args, format);
+    int length = NPRINTF(_v)(to, room, count, format, args);
+    va_end(args);
+    return length;
+}
+
+int PRINTF()(CHAR *to, size_t room, const CHAR *format, ...)
+{
+    va_list args;
+    va_start(args, format);
+    int length = PRINTF(_v)(to, room, format, args);
+    va_end(args);
+    return length;
+}

@@ -1,0 +1,7 @@
+#define CHAR wchar_t
+#define STR(name) wcs##name
+#define TO(type) type##tow_s
+#define PRINTF(prefix) prefix##swprintf_s
+#define NPRINTF(prefix) prefix##snwprintf_s
+#define FORMAT vswprintf
+#include "safe_string.h"
