@@ -5,3 +5,5 @@
 
 /// The size of a page, in the EPC and everywhere else.
 pub const PAGE_SIZE: usize = 4096;
+
+pub mod layout;
