@@ -9,7 +9,10 @@
 
 #include "motte_runtime.h"
 
-enum { LEAF1_EDX, LEAF1_ECX, LEAF7_EBX, LEAF7_ECX };
+/* The runtime and OpenSSL order the words differently. */
+enum { HINT_LEAF1_ECX = 0, HINT_LEAF7_EBX = 2 };
+enum { LEAF1_EDX, LEAF1_ECX, LEAF7_EBX };
+
 #define XCR0_SSE_AND_AVX 6
 /* OpenSSL's mark, in a reserved bit of leaf 1, for CPUs whose AVX hash code it prefers. */
 #define OPENSSL_PREFER_AVX (1u << 30)
@@ -32,10 +35,10 @@ void motte_crypto_detect_cpu(void)
         return;
 
     /* The runtime copies the hint once, so threads that race here store the same values. */
-    const motte_cpu_features_t *hint = motte_cpu_features();
-    uint32_t leaf1 = hint->leaf1_ecx & (bit_MOVBE | bit_AVX);
-    uint32_t leaf7 = hint->leaf7_ebx & (bit_BMI | bit_BMI2 | bit_AVX2 | bit_SHA);
-    if (!avx_state_is_enabled(hint->leaf1_ecx)) {
+    const uint32_t *hint = motte_cpu_features();
+    uint32_t leaf1 = hint[HINT_LEAF1_ECX] & (bit_MOVBE | bit_AVX);
+    uint32_t leaf7 = hint[HINT_LEAF7_EBX] & (bit_BMI | bit_BMI2 | bit_AVX2 | bit_SHA);
+    if (!avx_state_is_enabled(hint[HINT_LEAF1_ECX])) {
         leaf1 &= ~bit_AVX;
         leaf7 &= ~bit_AVX2;
     }

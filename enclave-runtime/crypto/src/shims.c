@@ -7,17 +7,24 @@ void motte_crypto_cleanse(void *secret, size_t size)
     wipe(secret, size);
 }
 
-/* Serves both __memcpy_chk and __memmove_chk. */
-void *motte_crypto_copy_checked(void *to, const void *from, size_t size, size_t room)
+static size_t checked(size_t size, size_t room)
 {
     if (size > room)
         abort();
-    return memmove(to, from, size);
+    return size;
 }
 
-void *motte_crypto_set_checked(void *to, int byte, size_t size, size_t room)
+void *motte_crypto_memcpy_chk(void *to, const void *from, size_t size, size_t room)
 {
-    if (size > room)
-        abort();
-    return memset(to, byte, size);
+    return memcpy(to, from, checked(size, room));
+}
+
+void *motte_crypto_memmove_chk(void *to, const void *from, size_t size, size_t room)
+{
+    return memmove(to, from, checked(size, room));
+}
+
+void *motte_crypto_memset_chk(void *to, int byte, size_t size, size_t room)
+{
+    return memset(to, byte, checked(size, room));
 }

@@ -127,9 +127,11 @@ int32_t u_sgxprotectedfs_open(const char *path, uint8_t writable, uint64_t *size
 }
 
 /* The new file is prepared under the journal's name, where any opener knows to remove it. */
-static int replace(file_t *file, const uint8_t *header)
+static int replace(file_t *file, const uint8_t *header, bool holds_old_file)
 {
     int error = open_locked(file->journal_path, O_RDWR | O_CREAT | O_NOFOLLOW, &file->fd);
+    if (!error && !holds_old_file && !access(file->path, F_OK))
+        error = EWOULDBLOCK; /* another creator was quicker */
     if (error || (error = motte_write_at(file->fd, header, NODE_SIZE, 0)))
         return error;
     if (ftruncate(file->fd, NODE_SIZE) || fdatasync(file->fd) ||
@@ -150,7 +152,7 @@ int32_t u_sgxprotectedfs_create(const char *path, const uint8_t *header)
     if (!error)
         error = motte_journal_recover(file->journal_path, file->path);
     if (!error || error == ENOENT)
-        error = replace(file, header);
+        error = replace(file, header, old >= 0);
     if (old >= 0)
         close(old);
     return hand_over(file, error);

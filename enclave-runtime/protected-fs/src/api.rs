@@ -165,7 +165,7 @@ extern "C" fn sgx_fclear_cache(stream: Option<&SgxFile>) -> i32 {
 
 #[unsafe(no_mangle)]
 extern "C" fn sgx_fset_parallel_level(stream: Option<&SgxFile>, max_threads: u32) -> i32 {
-    with(stream, -1, |_| if max_threads == 0 { -1 } else { 0 })
+    with(stream, -1, |_| (max_threads == 0).into())
 }
 
 #[unsafe(no_mangle)]

@@ -9,7 +9,7 @@ use alloc::boxed::Box;
 use alloc::vec::Vec;
 use core::ops::{Deref, DerefMut};
 
-use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, KnownLayout};
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 use zerocopy::{transmute_mut, transmute_ref};
 use zeroize::Zeroize;
 
@@ -72,6 +72,15 @@ pub fn stored_size(size: u64) -> u64 {
 
 /// A node's plaintext on the heap, wiped when dropped. Words make the wiping quick.
 struct Plaintext(Box<[u64; NODE_SIZE / 8]>);
+
+impl Plaintext {
+    fn zeroed() -> Result<Self> {
+        let mut words = Vec::new();
+        words.try_reserve_exact(NODE_SIZE / 8).map_err(|_| Error::ENOMEM)?;
+        words.resize(NODE_SIZE / 8, 0);
+        words.try_into().map(Self).map_err(|_| Error::ENOMEM)
+    }
+}
 
 impl Deref for Plaintext {
     type Target = Node;
@@ -197,7 +206,7 @@ impl Tree {
 
     fn fetch(&mut self, number: NodeNumber) -> Result<usize> {
         let link = self.link_to(number)?.clone();
-        let mut text = Plaintext(FromZeros::new_box_zeroed().map_err(|_| Error::ENOMEM)?);
+        let mut text = Plaintext::zeroed()?;
         if link.tag != Tag::default() || link.key != [0; 16] {
             self.host.read(number.0, &mut text)?;
             crypto::decrypt(&link.key, &[], &mut *text, &link.tag)?;

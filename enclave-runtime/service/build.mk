@@ -1,0 +1,24 @@
+# libsgx_tservice.a, and the empty archives that older Makefiles name.
+
+TSERVICE_OUT := $(BUILD)/enclave-runtime/service
+TSERVICE_OBJECTS := $(patsubst enclave-runtime/service/src/%.c,$(TSERVICE_OUT)/%.o,\
+	$(wildcard enclave-runtime/service/src/*.c))
+# The two are the same: it is libsgx_trts_sim that simulates EREPORT and EGETKEY.
+TSERVICE := $(SDK)/lib64/libsgx_tservice.a $(SDK)/lib64/libsgx_tservice_sim.a
+KEY_EXCHANGE := $(SDK)/lib64/libsgx_tkey_exchange.a $(SDK)/lib64/libsgx_ukey_exchange.a
+
+$(TSERVICE_OUT)/%.o: enclave-runtime/service/src/%.c enclave-runtime/crypto/build.mk
+	@mkdir -p $(@D)
+	@$(CC) $(TCRYPTO_CFLAGS) -c $< -o $@
+
+$(TSERVICE): $(TSERVICE_OBJECTS)
+$(TSERVICE) $(KEY_EXCHANGE):
+	@mkdir -p $(@D) && rm -f $@
+	@$(AR) rcsD $@ $^
+
+SDK_FILES += $(TSERVICE) $(KEY_EXCHANGE)
+ALL += $(TSERVICE) $(KEY_EXCHANGE)
+-include $(wildcard $(TSERVICE_OUT)/*.d)
+
+.PHONY: tservice
+tservice: $(TSERVICE) $(KEY_EXCHANGE)
