@@ -3,7 +3,18 @@
 #![no_std]
 #![forbid(unsafe_code)]
 
+mod macros;
+
+pub mod hypercall;
+pub mod ioctl;
+pub mod launch;
+pub mod layout;
+pub mod leaf;
+pub mod settings;
+pub mod sgx;
+pub mod status;
+
+use macros::{numbered, plain_data};
+
 /// The size of a page, in the EPC and everywhere else.
 pub const PAGE_SIZE: usize = 4096;
-
-pub mod layout;

@@ -1,0 +1,71 @@
+//! What the kernel module asks of the monitor, from ring 0 of the primary VM.
+//!
+//! RAX holds the [`Call`], and RDI, RSI and RDX the arguments, of which every address
+//! is physical. RAX returns 0, an [`Error`] or an SGX
+//! [`ErrorCode`](crate::sgx::ErrorCode). The module and the monitor ship together, so
+//! this interface is private to a release.
+
+use crate::sgx::SecInfo;
+
+crate::numbered! {
+    pub enum Call: u64 {
+        /// `()`: once every CPU runs under the monitor, allows enclaves.
+        Activate = 0x4d00_0001 => "ACTIVATE",
+        /// `()`: unless enclaves live, wipes the keys and allows no enclave ever again.
+        Stop = 0x4d00_0002 => "STOP",
+        /// `()`: after `Stop`, hands this CPU back. Fails with `Busy` until every CPU has
+        /// asked, because each must first wipe its own stack.
+        Leave = 0x4d00_0003 => "LEAVE",
+        /// `(Status out)`
+        Status = 0x4d00_0004 => "STATUS",
+        /// `(LogChunk in and out)`
+        Log = 0x4d00_0005 => "LOG",
+        /// `(SECS, EnclaveStatus out)`
+        Describe = 0x4d00_0006 => "DESCRIBE",
+        /// `(free EPC page, Secs)`
+        Create = 0x4d00_0010 => "CREATE",
+        /// `(SECS, free EPC page)`: gives the enclave a page for its page tables.
+        Donate = 0x4d00_0011 => "DONATE",
+        /// `(SECS, AddPages in and out)`
+        Add = 0x4d00_0012 => "ADD",
+        /// `(SECS, linear address, frame)`: appends a page to the marshalling buffer.
+        AddBuffer = 0x4d00_0013 => "ADD_BUFFER",
+        /// `(SECS, SigStruct, the Mode wished for | the HostMemory wished for << 8)`
+        Init = 0x4d00_0014 => "INIT",
+        /// `(EPC page)`: own pages go first, then donated ones, then the SECS.
+        Remove = 0x4d00_0015 => "REMOVE",
+        /// `(EPC address, u64 out)`
+        DebugRead = 0x4d00_0016 => "DEBUG_READ",
+        /// `(EPC address, value)`
+        DebugWrite = 0x4d00_0017 => "DEBUG_WRITE",
+    }
+}
+
+crate::numbered! {
+    pub enum Error: u64 {
+        /// Where ENCLS would raise #GP or #PF.
+        Invalid = 0x1_0001 => "INVALID",
+        /// The request needs another `Donate` first. Nothing has changed.
+        NeedPage = 0x1_0002 => "NEED_PAGE",
+        Busy = 0x1_0003 => "BUSY",
+        WrongState = 0x1_0004 => "WRONG_STATE",
+    }
+}
+
+/// The pages of one `Add`. It bounds the time that a CPU spends with interrupts off.
+pub const ADD_BATCH: usize = 16;
+
+crate::plain_data! {
+    /// EADD, and with `measure` EEXTEND, for consecutive pages.
+    pub struct AddPages: 344 {
+        pub secinfo: SecInfo,
+        /// The first page's linear address.
+        pub address: u64,
+        pub count: u32,
+        pub measure: u32,
+        /// How many pages are done. The monitor starts here and writes it back.
+        pub done: u64,
+        pub sources: [u64; ADD_BATCH],
+        pub targets: [u64; ADD_BATCH],
+    }
+}

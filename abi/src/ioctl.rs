@@ -1,0 +1,100 @@
+//! The ioctls of `/dev/sgx_enclave` and `/dev/motte`.
+
+use crate::launch::{Config, Range};
+use crate::status::{EnclaveStatus, LogChunk, Status};
+
+/// Linux's SGX device. It exists while the monitor runs.
+pub const ENCLAVE_DEVICE: &str = "/dev/sgx_enclave";
+/// The monitor's control device. It exists while the module is loaded.
+pub const CONTROL_DEVICE: &str = "/dev/motte";
+
+const SGX: u32 = 0xa4;
+const MOTTE: u32 = 0xa5;
+const IN: u32 = 1;
+const OUT: u32 = 2;
+
+const fn request<T>(direction: u32, family: u32, number: u32) -> u32 {
+    direction << 30 | (size_of::<T>() as u32) << 16 | family << 8 | number
+}
+
+/// Fails with ENOMEM when the EPC is full, as do `ADD_PAGES` and `CONFIGURE`.
+pub const ENCLAVE_CREATE: u32 = request::<EnclaveCreate>(IN, SGX, 0);
+/// Always finishes its whole range, unless it fails.
+pub const ENCLAVE_ADD_PAGES: u32 = request::<EnclaveAddPages>(IN | OUT, SGX, 1);
+/// Fails with EPERM when EINIT does; `ENCLAVE_STATUS` then gives the code.
+pub const ENCLAVE_INIT: u32 = request::<EnclaveInit>(IN, SGX, 2);
+/// At most once, between `ENCLAVE_CREATE` and `ENCLAVE_INIT`.
+pub const ENCLAVE_CONFIGURE: u32 = request::<EnclaveConfigure>(IN, MOTTE, 0x10);
+pub const ENCLAVE_STATUS: u32 = request::<EnclaveStatus>(OUT, MOTTE, 0x11);
+
+/// Needs CAP_SYS_MODULE. Fails with EEXIST if the monitor runs, and with ENODEV if the
+/// launch is refused; `STATUS` then gives the reason.
+pub const LAUNCH: u32 = request::<Launch>(IN, MOTTE, 0);
+/// Needs CAP_SYS_MODULE. Fails with EBUSY while an enclave lives, ENODEV without a monitor.
+pub const UNLOAD: u32 = request::<()>(0, MOTTE, 1);
+pub const STATUS: u32 = request::<Status>(OUT, MOTTE, 2);
+/// Needs CAP_SYSLOG. After a refused launch, it gives that launch's log.
+pub const LOG: u32 = request::<LogChunk>(IN | OUT, MOTTE, 3);
+pub const LIST_ENCLAVES: u32 = request::<ListEnclaves>(IN | OUT, MOTTE, 4);
+
+crate::plain_data! {
+    pub struct EnclaveCreate: 8 {
+        /// The address of a [`Secs`](crate::sgx::Secs).
+        pub src: u64,
+    }
+
+    pub struct EnclaveAddPages: 48 {
+        /// Page-aligned, like `offset` and `length`.
+        pub src: u64,
+        pub offset: u64,
+        pub length: u64,
+        /// The address of a [`SecInfo`](crate::sgx::SecInfo).
+        pub secinfo: u64,
+        pub flags: u64,
+        /// Out: the bytes added.
+        pub count: u64,
+    }
+
+    pub struct EnclaveInit: 8 {
+        /// The address of a [`SigStruct`](crate::sgx::SigStruct).
+        pub sigstruct: u64,
+    }
+
+    /// The application's wishes. EINIT weighs them against the signer's pins.
+    #[derive(Default)]
+    pub struct EnclaveConfigure: 24 {
+        /// A [`Mode`](crate::settings::Mode), or 0 to leave it to `MOTTE_MODE`.
+        pub mode: u32,
+        /// A [`HostMemory`](crate::settings::HostMemory), or 0.
+        pub host_memory: u32,
+        /// The marshalling buffer: whole writable pages outside the enclave's range, up to
+        /// [`MAX_BUFFER_SIZE`]. They stay pinned, within RLIMIT_MEMLOCK or else EDQUOT,
+        /// until the enclave is gone. Give one exactly when the host memory will be `buffer`.
+        pub buffer: u64,
+        pub buffer_size: u64,
+    }
+
+    pub struct Launch: 104 {
+        /// The address and size of `monitor.bin`.
+        pub image: u64,
+        pub image_size: u64,
+        /// The memory that `memmap=` reserved.
+        pub region: Range,
+        /// 0 for all that the monitor leaves of the region.
+        pub epc_size: u64,
+        pub config: Config,
+    }
+
+    pub struct ListEnclaves: 16 {
+        /// The address of an array of [`EnclaveStatus`].
+        pub array: u64,
+        /// In: its length. Out: how many enclaves there are, which can be more.
+        pub count: u64,
+    }
+}
+
+impl EnclaveAddPages {
+    pub const MEASURE: u64 = 1;
+}
+
+pub const MAX_BUFFER_SIZE: u64 = 1 << 30;

@@ -1,0 +1,126 @@
+//! How the monitor is launched.
+
+use crate::PAGE_SIZE;
+
+/// The reserved region starts and ends on a multiple of this.
+pub const REGION_ALIGN: u64 = 2 << 20;
+
+/// The address at which the image is linked. It lies in the hole that Linux leaves for
+/// hypervisors with four-level paging, and is unused with five levels.
+pub const IMAGE_BASE: u64 = 0xffff_8000_0000_0000;
+
+/// The part of the region that the image may take, with its zeroed data.
+pub const IMAGE_SPAN: u64 = 2 << 20;
+
+/// Where the monitor sees physical memory. The loader maps the reserved region here.
+pub const PHYSICAL_BASE: u64 = 0xffff_8080_0000_0000;
+
+pub const IMAGE_MAGIC: [u8; 8] = *b"MOTTEMON";
+pub const MAX_CPUS: u32 = 1024;
+pub const MAX_RAM_RANGES: usize = 128;
+
+/// What to reserve beside an EPC of `epc` bytes. The monitor takes what it needs from the
+/// start of the region, and the EPC follows.
+pub const fn monitor_size(cpus: u32, epc: u64) -> u64 {
+    const FIXED: u64 = 8 << 20;
+    const PER_CPU: u64 = 1 << 20;
+    const PER_PAGE: u64 = 24;
+    (FIXED + cpus as u64 * PER_CPU + epc / PAGE_SIZE as u64 * PER_PAGE)
+        .next_multiple_of(REGION_ALIGN)
+}
+
+crate::plain_data! {
+    /// Physical memory.
+    #[derive(Default)]
+    pub struct Range: 16 {
+        pub start: u64,
+        pub size: u64,
+    }
+
+    /// The operator's security settings.
+    pub struct Config: 64 {
+        /// A set of [`Mode::bit`](crate::settings::Mode::bit).
+        pub modes: u32,
+        /// [`Config::DEVELOPMENT`].
+        pub flags: u32,
+        /// Zero.
+        pub reserved: [u8; 56],
+    }
+
+    /// The first bytes of the image. Offsets count from there.
+    pub struct ImageHeader: 40 {
+        pub magic: [u8; 8],
+        /// `extern "C" fn(Step, argument: u64) -> u64`, which returns 0 or a [`Refusal`].
+        pub entry: u64,
+        pub text_end: u64,
+        pub read_only_end: u64,
+        pub memory_end: u64,
+    }
+
+    /// What the loader tells the monitor about the machine.
+    pub struct Parameters: 2160 {
+        pub config: Config,
+        pub region: Range,
+        /// 0 for all that the monitor leaves of the region.
+        pub epc_size: u64,
+        pub cpus: u32,
+        pub physical_address_bits: u32,
+        /// The loader's page table. It maps Linux and the image, so CPUs leave through it.
+        pub transition_table: u64,
+        pub ram_count: u64,
+        /// Linux's RAM, in ascending order.
+        pub ram: [Range; MAX_RAM_RANGES],
+    }
+}
+
+impl Config {
+    /// Launch even though a protection is missing. Nothing secret belongs on such a machine.
+    pub const DEVELOPMENT: u32 = 1;
+}
+
+impl Range {
+    pub const fn end(self) -> u64 {
+        self.start.saturating_add(self.size)
+    }
+
+    pub const fn contains(self, address: u64) -> bool {
+        address.wrapping_sub(self.start) < self.size
+    }
+}
+
+crate::numbered! {
+    /// Why the loader calls the image's entry, always with interrupts off.
+    pub enum Step: u64 {
+        /// On one CPU, with the address of the [`Parameters`]: builds the monitor's tables.
+        Prepare = 1 => "PREPARE",
+        /// On every CPU, with its number from 0: returns as the primary VM.
+        Start = 2 => "START",
+    }
+}
+
+crate::numbered! {
+    /// Why a launch was refused. Each text names the cause, then the fix.
+    pub enum Refusal: u32 {
+        NoVirtualization = 1 => "the CPU offers neither SVM nor VMX; enable virtualization in the firmware's settings, or try Motte with `motte vm`",
+        VirtualizationLocked = 2 => "the firmware has locked virtualization off; enable SVM or VT-x in its settings",
+        VirtualizationInUse = 3 => "another hypervisor is using the CPU; stop its guests and unload kvm_amd or kvm_intel",
+        NoNestedPaging = 4 => "the CPU has no nested paging (NPT or EPT); use a newer CPU, or expose the feature to this virtual machine",
+        NoXsave = 5 => "XSAVE is missing or turned off; remove `noxsave` from the kernel's command line, or use a newer CPU",
+        NoRdrand = 6 => "RDRAND is missing or broken; update the firmware, or use a newer CPU",
+        NoFsgsbase = 7 => "the CPU has no FSGSBASE instructions; use a newer CPU",
+        NoGigabytePages = 8 => "the CPU has no 1 GiB pages; use a newer CPU, or expose pdpe1gb to this virtual machine",
+        NoExecuteDisable = 9 => "no-execute pages are turned off; enable NX or XD in the firmware's settings",
+        AddressSpace = 10 => "the CPU's physical addresses leave no 512 GiB free above RAM; use a CPU with at least 40 address bits",
+        MissingControl = 11 => "the CPU lacks a virtualization control that Motte needs; `motte log` names it; use a newer CPU",
+        SgxEnabled = 12 => "real SGX is enabled; disable it in the firmware's settings, or use it instead of Motte",
+        RegionNotReserved = 13 => "the memory for the monitor is not reserved; boot with memmap=SIZE$ADDRESS, both multiples of 2 MiB, over ordinary RAM",
+        RegionTooSmall = 14 => "the reserved memory is too small for the monitor and the EPC; reserve more with memmap=SIZE$ADDRESS",
+        CpuOffline = 15 => "a CPU is offline and would stay outside the monitor; bring every CPU online, and boot without nosmt or maxcpus",
+        BadImage = 16 => "the monitor image is damaged or of another release; reinstall Motte",
+        BadConfig = 17 => "the launch's settings are not ones that this monitor knows; use the `motte` command of the same release",
+        MachineTooLarge = 18 => "the machine has more than 1024 CPUs, 128 ranges of RAM or 64 TiB; use a smaller one",
+        KernelFeature = 19 => "the kernel uses a feature that the monitor cannot follow; boot with mem_encrypt=off fred=off clearcpuid=invlpgb",
+        EntryFailed = 20 => "the CPU rejected the state of the running kernel; report this with the output of `motte log`",
+        NeedsDevelopment = 21 => "the launch is not protected by a TPM and an IOMMU; pass --development to accept that",
+    }
+}

@@ -1,0 +1,65 @@
+//! What an application and an enclave ask of the monitor: the leaves of ENCLU.
+//!
+//! The leaf is in EAX, and SGX's leaves take and return what the SDM says. In
+//! particular an asynchronous exit arrives at the AEP with RAX = ERESUME, RBX = the
+//! TCS and RCX = the AEP, and an exception reaches the application as a signal there.
+//!
+//! With `buffer` host memory, EEXIT ignores RBX: it returns to the instruction after
+//! the EENTER, with the RBX, RSP, RBP and R12 to R15 that the EENTER saw. Any other
+//! access outside the enclave is a page fault with [`PF_SGX`].
+
+/// Three bytes that call the monitor. Every gate works everywhere and leads to the same
+/// code, but one is faster, because the monitor need not read the instruction.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u32)]
+pub enum Gate {
+    Enclu = 0,
+    Vmmcall = 1,
+    Vmcall = 2,
+}
+
+impl Gate {
+    pub const LENGTH: u64 = 3;
+
+    pub const fn from_opcode(opcode: [u8; 3]) -> Option<Self> {
+        match opcode {
+            [0x0f, 0x01, 0xd7] => Some(Self::Enclu),
+            [0x0f, 0x01, 0xd9] => Some(Self::Vmmcall),
+            [0x0f, 0x01, 0xc1] => Some(Self::Vmcall),
+            _ => None,
+        }
+    }
+}
+
+/// The CPUID leaf that shows the monitor to an application: EAX is the fastest [`Gate`],
+/// and EBX, ECX and EDX spell [`CPUID_SIGNATURE`].
+pub const CPUID_LEAF: u32 = 0x4000_ff00;
+pub const CPUID_SIGNATURE: [u8; 12] = *b"MotteMonitor";
+
+/// The bit of a page fault's error code that says that SGX's rules refused the access.
+pub const PF_SGX: u32 = 1 << 15;
+
+pub const EREPORT: u32 = 0;
+pub const EGETKEY: u32 = 1;
+pub const EENTER: u32 = 2;
+pub const ERESUME: u32 = 3;
+pub const EEXIT: u32 = 4;
+
+/// Inside an enclave. Returns the fastest [`Gate`] in RAX, the
+/// [`ReportedSettings`](crate::settings::ReportedSettings) in EBX, and the marshalling
+/// buffer's address and size in RCX and RDX.
+pub const SETTINGS: u32 = 0x4d00;
+
+/// Inside a P-enclave. From now on, the exceptions whose bits are set in EBX go to this
+/// thread's own IDT, with no exit; a vector outside [`OWNABLE_EXCEPTIONS`] raises #GP.
+/// A thread that owns #UD must use the fastest gate, since the others are #UD to the CPU.
+pub const OWN_EXCEPTIONS: u32 = 0x4d01;
+
+/// Inside a P-enclave. Returns in RBX and RCX the physical addresses, as the enclave's own
+/// page tables name them, of the enclave's base and of the marshalling buffer, and in RDX
+/// the number of asynchronous exits that this thread has made.
+pub const PRIVILEGED_INFO: u32 = 0x4d02;
+
+/// #DE, #BP, #OF, #BR, #UD, #NM, #TS, #NP, #SS, #GP, #PF, #MF and #XM. #DB and #AC stay
+/// with the monitor because their delivery can loop inside the CPU with interrupts off.
+pub const OWNABLE_EXCEPTIONS: u32 = 0b1001_0111_1100_1111_1001;

@@ -1,0 +1,75 @@
+//! What the monitor tells the operator. New fields take the place of reserved ones.
+
+use crate::launch::{Config, Range};
+use crate::settings::ReportedSettings;
+use crate::sgx::{Attributes, Measurement};
+
+crate::plain_data! {
+    /// Events since the launch, summed over the CPUs.
+    #[derive(Default)]
+    pub struct Counters: 128 {
+        /// Every VM exit, from Linux or from an enclave.
+        pub vm_exits: u64,
+        /// The VM exits in which Linux ran CPUID.
+        pub cpuid_exits: u64,
+        /// The VM exits in which Linux made a hypercall.
+        pub hypercalls: u64,
+        /// Switches from a HU-enclave's ring 3 to the monitor.
+        pub ring_switches: u64,
+        pub eenters: u64,
+        pub eresumes: u64,
+        pub eexits: u64,
+        pub asynchronous_exits: u64,
+        /// Exits that mapped a page of `shared` host memory.
+        pub host_page_faults: u64,
+        /// Times that Linux was caught touching protected memory. A burst within one
+        /// 2 MiB range can count once.
+        pub blocked_accesses: u64,
+        pub tlb_flushes: u64,
+        pub reserved: [u64; 5],
+    }
+
+    pub struct Status: 512 {
+        /// 1 if the monitor runs. Otherwise only `refusal` means anything.
+        pub running: u32,
+        /// The [`Refusal`](crate::launch::Refusal) of the last launch, or 0.
+        pub refusal: u32,
+        /// The hardware interface's name, padded with zeros.
+        pub back_end: [u8; 8],
+        pub cpus: u32,
+        pub paging_levels: u32,
+        pub config: Config,
+        pub monitor_memory: Range,
+        pub epc: Range,
+        pub free_pages: u64,
+        pub enclaves: u64,
+        pub counters: Counters,
+        pub reserved: [u8; 248],
+    }
+
+    pub struct EnclaveStatus: 192 {
+        /// The process that created it.
+        pub pid: u32,
+        /// The [`ErrorCode`](crate::sgx::ErrorCode) of its last EINIT, or 0.
+        pub init_error: u32,
+        pub base: u64,
+        pub size: u64,
+        /// EPC pages charged to it, with its SECS and page tables.
+        pub pages: u64,
+        pub attributes: Attributes,
+        pub settings: ReportedSettings,
+        pub threads_inside: u32,
+        pub mr_enclave: Measurement,
+        pub mr_signer: Measurement,
+        pub reserved: [u8; 72],
+    }
+
+    /// A piece of the monitor's log, which is UTF-8 text in a ring.
+    pub struct LogChunk: 4096 {
+        /// In: where to start, counted from the launch. Out: where the next piece starts.
+        pub position: u64,
+        /// Out: the bytes of `text` in use; 0 at the end of the log.
+        pub length: u64,
+        pub text: [u8; 4080],
+    }
+}
