@@ -32,7 +32,7 @@ sed -i '/<sys\/time.h>/d' bits/atomic_timed_wait.h
 sed -i '/<libintl.h>/d; /textdomain(/d' bits/messages_members.h
 sed -i '1i #include <bits/ctype_masks.h>' bits/ctype_base.h
 sed -i 's/FILE\*/void*/' tr1/random.h
-sed -i 's/std::rand()/std::__shuffle_rand()/' bits/stl_algo.h
+sed -i 's/std::rand()/std::__shuffle_rand()/' bits/stl_algo.h ext/algorithm
 
 # The wrappers of C headers may name only what tlibc declares, and must leave
 # an application's `#define printf ...` alone.
