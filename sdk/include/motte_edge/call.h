@@ -1,0 +1,161 @@
+/*
+ * The state of one call across the enclave's edge. For code that sgx_edger8r generates.
+ *
+ * Each side has private memory, which the other cannot change, and both reach shared memory. The
+ * caller sends its parameters from private to shared memory, and the callee receives them into
+ * private memory of its own. Neither side acts on anything while it is in shared memory.
+ */
+#ifndef MOTTE_EDGE_CALL_H
+#define MOTTE_EDGE_CALL_H
+
+#include <errno.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <stdlib.h>
+
+#include "../sgx_edger8r.h"
+
+#define MOTTE_EDGE_FUNCTION static __inline__ __attribute__((__unused__))
+
+/* How a pointer's target is passed. */
+#define MOTTE_EDGE_IN 1u
+#define MOTTE_EDGE_OUT 2u
+#define MOTTE_EDGE_STRING 4u
+#define MOTTE_EDGE_WSTRING 8u
+
+/* The result of a size computation that overflowed or is otherwise invalid. */
+#define MOTTE_EDGE_BAD_SIZE ((size_t)-1)
+
+/* How many pointers a deep copy follows in a row. It bounds the stack, and ends cycles. */
+#define MOTTE_EDGE_MAX_DEPTH 32u
+
+/* Zeroes the padding in values, which would otherwise carry old stack contents across. */
+#if defined(__has_builtin) && !defined(MOTTE_EDGE_KEEP_PADDING)
+#if __has_builtin(__builtin_clear_padding)
+#define MOTTE_EDGE_CLEAR_PADDING(object) __builtin_clear_padding(object)
+#endif
+#endif
+#ifndef MOTTE_EDGE_CLEAR_PADDING
+#define MOTTE_EDGE_CLEAR_PADDING(object) ((void)0)
+#endif
+
+/* The offset and size of a member, as motte_edge_member_t begins. */
+#define MOTTE_EDGE_PLACE(owner, member) offsetof(owner, member), sizeof(((owner *)0)->member)
+
+/* A structure that the EDL file defines. */
+typedef struct motte_edge_layout {
+    size_t size;
+    size_t member_count;
+    const struct motte_edge_member *members;
+    int deep; /* It holds pointers to follow, itself or in a structure within. */
+} motte_edge_layout_t;
+
+typedef struct motte_edge_member {
+    size_t offset;
+    size_t size;
+    const motte_edge_layout_t *layout; /* Of the member, or of its target. NULL: plain bytes. */
+    size_t (*target_size)(const void *owner); /* Set for a pointer to follow. */
+    unsigned directions;                      /* Those in which its target may be copied. */
+} motte_edge_member_t;
+
+/* A pointer's target, which exists on both sides for the length of the call. */
+typedef struct motte_edge_block {
+    struct motte_edge_block *next;
+    char *own;
+    char *shared;
+    size_t size;
+    unsigned flags;
+    const motte_edge_layout_t *layout;
+
+    /* For a block that a deep copy reached: the private structure that points to it. */
+    char *owner;
+    const motte_edge_layout_t *owner_layout;
+    const motte_edge_member_t *member;
+} motte_edge_block_t;
+
+typedef struct {
+    sgx_status_t status; /* The first failure. Every later step then does nothing. */
+    int is_caller;
+
+    /* One record for each pointer parameter, on the stack. Only deep copies allocate more. */
+    motte_edge_block_t *spare;
+
+    /* A block comes before the blocks that it points to. */
+    motte_edge_block_t *first;
+    motte_edge_block_t **last;
+
+    void *shared_ms;
+
+    /* Used by the application's side only. */
+    sgx_enclave_id_t eid;
+    uintptr_t buffer_base;
+    size_t buffer_size;
+    size_t received;
+} motte_edge_call_t;
+
+/* What differs between the sides. trusted.h and untrusted.h each define these. */
+
+/* Whether the other side reaches all of our memory, so that copies would protect nothing. */
+MOTTE_EDGE_FUNCTION int motte_edge_is_exposed(const motte_edge_call_t *call);
+MOTTE_EDGE_FUNCTION int motte_edge_may_send(const void *own, size_t size);
+MOTTE_EDGE_FUNCTION int motte_edge_may_receive(motte_edge_call_t *call, const void *shared,
+                                               size_t size);
+/* Whether a callee gets NULL for a target of no bytes. */
+MOTTE_EDGE_FUNCTION int motte_edge_empty_is_null(void);
+MOTTE_EDGE_FUNCTION void *motte_edge_share(motte_edge_call_t *call, size_t size);
+MOTTE_EDGE_FUNCTION void motte_edge_unshare(motte_edge_call_t *call, void *shared);
+
+MOTTE_EDGE_FUNCTION void motte_edge_start(motte_edge_call_t *call, motte_edge_block_t *spare,
+                                          int is_caller)
+{
+    __builtin_memset(call, 0, sizeof *call);
+    call->is_caller = is_caller;
+    call->spare = spare;
+    call->last = &call->first;
+}
+
+MOTTE_EDGE_FUNCTION sgx_status_t motte_edge_status(const motte_edge_call_t *call)
+{
+    return call->status;
+}
+
+MOTTE_EDGE_FUNCTION int motte_edge_ok(const motte_edge_call_t *call)
+{
+    return call->status == SGX_SUCCESS;
+}
+
+MOTTE_EDGE_FUNCTION void *motte_edge_fail(motte_edge_call_t *call, sgx_status_t status)
+{
+    if (motte_edge_ok(call))
+        call->status = status;
+    return NULL;
+}
+
+MOTTE_EDGE_FUNCTION size_t motte_edge_product(size_t count, size_t size)
+{
+    size_t product;
+    return __builtin_mul_overflow(count, size, &product) ? MOTTE_EDGE_BAD_SIZE : product;
+}
+
+/* `size`, provided that it holds a whole number of elements. */
+MOTTE_EDGE_FUNCTION size_t motte_edge_whole(size_t size, size_t element)
+{
+    return size % element == 0 ? size : MOTTE_EDGE_BAD_SIZE;
+}
+
+/* The size of a private string, with its terminator. */
+MOTTE_EDGE_FUNCTION size_t motte_edge_string_size(const void *string, unsigned flags)
+{
+    const wchar_t *wide = (const wchar_t *)string;
+    size_t length = 0;
+
+    if (!string)
+        return 0;
+    if (flags & MOTTE_EDGE_STRING)
+        return __builtin_strlen((const char *)string) + 1;
+    while (wide[length])
+        length++;
+    return (length + 1) * sizeof(wchar_t);
+}
+
+#endif
