@@ -1,0 +1,18 @@
+# sgx_sign, and a key for the examples and the tests.
+
+SGX_SIGN := $(SDK)/bin/x64/sgx_sign
+TEST_SIGNING_KEY := $(BUILD)/test-signing-key.pem
+
+SDK_FILES += $(SGX_SIGN)
+ALL += $(SGX_SIGN)
+
+$(SGX_SIGN): $(shell find abi/src sdk/image/src sdk/sign/src -name '*.rs') sdk/sign/Cargo.toml sdk/image/Cargo.toml
+	@cargo build --quiet --release -p motte-sign
+	@install -D $(CARGO_TARGET_DIR)/release/sgx_sign $@
+
+$(TEST_SIGNING_KEY):
+	@mkdir -p $(@D)
+	@openssl genrsa -3 -out $@ 3072
+
+.PHONY: sign
+sign: $(SGX_SIGN)
