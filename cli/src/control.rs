@@ -1,0 +1,139 @@
+//! `/dev/motte`, the kernel module's control device.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::AsRawFd;
+
+use anyhow::{Context, Result, anyhow};
+use motte_abi::ioctl::{self, CONTROL_DEVICE};
+use motte_abi::launch::{Config, Range, Refusal};
+use motte_abi::status::{EnclaveStatus, LogChunk, Status};
+use zerocopy::FromZeros;
+
+pub const NO_MODULE: &str =
+    "the kernel module is not loaded; load motte.ko, or try Motte with `motte vm`";
+
+pub struct Control(File);
+
+impl Control {
+    pub fn open() -> Result<Self> {
+        Self::open_if_present()?.context(NO_MODULE)
+    }
+
+    pub fn open_if_present() -> Result<Option<Self>> {
+        match File::open(CONTROL_DEVICE) {
+            Ok(file) => Ok(Some(Self(file))),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+            Err(error) => Err(explain(error).context(format!("cannot open {CONTROL_DEVICE}"))),
+        }
+    }
+
+    pub fn launch(&self, image: &[u8], region: Range, epc_size: u64, config: Config) -> Result<()> {
+        let mut launch = ioctl::Launch {
+            image: image.as_ptr() as u64,
+            image_size: image.len() as u64,
+            region,
+            epc_size,
+            config,
+        };
+        // SAFETY: LAUNCH takes a `Launch`, and only reads the image that it points to.
+        let result = unsafe { self.request(ioctl::LAUNCH, &mut launch) };
+        result.or_else(|error| match error.raw_os_error() {
+            Some(libc::EEXIST) => Err(anyhow!("the monitor is already running")),
+            Some(libc::ENODEV) => Err(anyhow!(
+                "launch refused: {}",
+                refusal_text(self.status()?.refusal)
+            )),
+            _ => Err(explain(error).context("cannot launch the monitor")),
+        })
+    }
+
+    pub fn unload(&self) -> Result<()> {
+        // SAFETY: UNLOAD takes no argument.
+        unsafe { self.request(ioctl::UNLOAD, &mut ()) }.map_err(|error| {
+            match error.raw_os_error() {
+                Some(libc::EBUSY) => {
+                    anyhow!("enclaves are alive; end the processes that `motte status` lists")
+                }
+                Some(libc::ENODEV) => anyhow!("the monitor is not running"),
+                _ => explain(error).context("cannot unload the monitor"),
+            }
+        })
+    }
+
+    pub fn status(&self) -> Result<Status> {
+        let mut status = Status::new_zeroed();
+        // SAFETY: STATUS fills a `Status`, for which any bytes are valid.
+        unsafe { self.request(ioctl::STATUS, &mut status) }
+            .context("cannot read the monitor's status")?;
+        Ok(status)
+    }
+
+    pub fn enclaves(&self) -> Result<Vec<EnclaveStatus>> {
+        let mut enclaves = Vec::<EnclaveStatus>::new();
+        loop {
+            let room = enclaves.len();
+            let mut list = ioctl::ListEnclaves {
+                array: enclaves.as_mut_ptr() as u64,
+                count: room as u64,
+            };
+            // SAFETY: LIST_ENCLAVES writes at most `count` entries, for which any bytes are valid.
+            unsafe { self.request(ioctl::LIST_ENCLAVES, &mut list) }
+                .context("cannot list the enclaves")?;
+            enclaves.resize(list.count as usize, EnclaveStatus::new_zeroed());
+            if enclaves.len() <= room {
+                return Ok(enclaves);
+            }
+        }
+    }
+
+    pub fn log(&self) -> Result<Vec<u8>> {
+        let mut log = Vec::new();
+        let mut chunk = LogChunk::new_zeroed();
+        loop {
+            // SAFETY: LOG updates a `LogChunk`, for which any bytes are valid.
+            unsafe { self.request(ioctl::LOG, &mut chunk) }.map_err(|error| {
+                match error.raw_os_error() {
+                    Some(libc::ENODEV) => anyhow!("the monitor is not running"),
+                    _ => explain(error).context("cannot read the monitor's log"),
+                }
+            })?;
+            if chunk.length == 0 {
+                return Ok(log);
+            }
+            log.extend(chunk.text.iter().take(chunk.length as usize));
+        }
+    }
+
+    /// # Safety
+    ///
+    /// `argument` is what `request` takes, and the addresses in it are valid for that request.
+    unsafe fn request<T>(&self, request: u32, argument: &mut T) -> io::Result<()> {
+        // SAFETY: the caller's promise.
+        match unsafe {
+            libc::ioctl(
+                self.0.as_raw_fd(),
+                request.into(),
+                std::ptr::from_mut(argument),
+            )
+        } {
+            0.. => Ok(()),
+            _ => Err(io::Error::last_os_error()),
+        }
+    }
+}
+
+/// The cause and the fix for [`Status::refusal`].
+pub fn refusal_text(refusal: u32) -> String {
+    Refusal::from_number(refusal).map_or_else(
+        || format!("reason {refusal} is unknown to this command; use the `motte` of the module's release"),
+        |refusal| refusal.to_string(),
+    )
+}
+
+fn explain(error: io::Error) -> anyhow::Error {
+    match error.kind() {
+        io::ErrorKind::PermissionDenied => anyhow!("permission denied; run this as root"),
+        _ => error.into(),
+    }
+}

@@ -1,0 +1,152 @@
+//! What the doctor learns about the machine. None of it needs root or an installed Motte.
+
+use std::arch::x86_64::{__cpuid_count, CpuidResult};
+use std::fs::{self, File};
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+
+use motte_abi::launch::Range;
+
+use crate::control::Control;
+use crate::{region, status};
+
+const MSR_FEATURE_CONTROL: u64 = 0x3a;
+const FEATURE_CONTROL_LOCKED: u64 = 1 << 0;
+const FEATURE_CONTROL_VMX: u64 = 1 << 2;
+const MSR_VM_CR: u64 = 0xc001_0114;
+const VM_CR_SVMDIS: u64 = 1 << 4;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Virtualization {
+    Svm,
+    Vmx,
+}
+
+pub enum Monitor {
+    NoModule,
+    /// The module is there, but we may not ask it.
+    Unreachable(String),
+    Stopped {
+        refusal: u32,
+    },
+    Running {
+        development: bool,
+    },
+}
+
+pub struct Facts {
+    pub monitor: Monitor,
+    pub virtualization: Option<Virtualization>,
+    /// What the CPU has, or Linux has left on, by the names in /proc/cpuinfo.
+    pub cpu_flags: Vec<String>,
+    /// The firmware's switch, if the msr driver let us read it.
+    pub locked_off_in_msr: bool,
+    pub kvm_loaded: bool,
+    pub online_cpus: u32,
+    pub present_cpus: u32,
+    pub region: Option<Range>,
+    pub has_tpm2: bool,
+    pub has_iommu: bool,
+    pub linux_drives_iommu: bool,
+}
+
+impl Facts {
+    pub fn gather() -> Self {
+        let virtualization = if cpuid(0x8000_0001).ecx & 1 << 2 != 0 {
+            Some(Virtualization::Svm)
+        } else {
+            (cpuid(1).ecx & 1 << 5 != 0).then_some(Virtualization::Vmx)
+        };
+        let cpuinfo = read("/proc/cpuinfo");
+        let flags = cpuinfo.lines().find_map(|line| line.strip_prefix("flags"));
+        let any_exists = |paths: [&str; 2]| paths.iter().any(|path| Path::new(path).exists());
+        Self {
+            monitor: monitor(),
+            virtualization,
+            cpu_flags: flags
+                .unwrap_or_default()
+                .split_whitespace()
+                .map(Into::into)
+                .collect(),
+            locked_off_in_msr: virtualization.and_then(locked_off).unwrap_or(false),
+            kvm_loaded: any_exists([
+                "/sys/module/kvm_amd/initstate",
+                "/sys/module/kvm_intel/initstate",
+            ]),
+            online_cpus: count_cpus(&read("/sys/devices/system/cpu/online")),
+            present_cpus: count_cpus(&read("/sys/devices/system/cpu/present")),
+            region: region::choose(&read("/proc/cmdline")),
+            has_tpm2: read("/sys/class/tpm/tpm0/tpm_version_major").trim() == "2",
+            has_iommu: any_exists([
+                "/sys/firmware/acpi/tables/IVRS",
+                "/sys/firmware/acpi/tables/DMAR",
+            ]),
+            linux_drives_iommu: fs::read_dir("/sys/class/iommu")
+                .is_ok_and(|mut units| units.next().is_some()),
+        }
+    }
+
+    pub fn has_flag(&self, name: &str) -> bool {
+        self.cpu_flags.iter().any(|flag| flag == name)
+    }
+}
+
+fn monitor() -> Monitor {
+    match Control::open_if_present()
+        .and_then(|control| control.map(|control| control.status()).transpose())
+    {
+        Err(error) => Monitor::Unreachable(format!("{error:#}")),
+        Ok(None) => Monitor::NoModule,
+        Ok(Some(status)) if status.running == 0 => Monitor::Stopped {
+            refusal: status.refusal,
+        },
+        Ok(Some(status)) => Monitor::Running {
+            development: status::is_development(&status),
+        },
+    }
+}
+
+fn locked_off(virtualization: Virtualization) -> Option<bool> {
+    let device = File::open("/dev/cpu/0/msr").ok()?;
+    let read_msr = |number| {
+        let mut value = [0; 8];
+        device.read_exact_at(&mut value, number).ok()?;
+        Some(u64::from_le_bytes(value))
+    };
+    Some(match virtualization {
+        Virtualization::Svm => read_msr(MSR_VM_CR)? & VM_CR_SVMDIS != 0,
+        Virtualization::Vmx => {
+            read_msr(MSR_FEATURE_CONTROL)? & (FEATURE_CONTROL_LOCKED | FEATURE_CONTROL_VMX)
+                == FEATURE_CONTROL_LOCKED
+        }
+    })
+}
+
+/// Only for leaves that every x86-64 CPU has.
+fn cpuid(leaf: u32) -> CpuidResult {
+    __cpuid_count(leaf, 0)
+}
+
+/// A file that is missing says nothing.
+fn read(path: &str) -> String {
+    String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).into()
+}
+
+/// Counts a list such as "0-3,8".
+fn count_cpus(list: &str) -> u32 {
+    let count = |span: &str| {
+        let (first, last) = span.split_once('-').unwrap_or((span, span));
+        Some(last.parse::<u32>().ok()?.checked_sub(first.parse().ok()?)? + 1)
+    };
+    list.trim().split(',').filter_map(count).sum()
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn counts_cpu_lists() {
+        for (list, count) in [("0\n", 1), ("0-3,8,10-11\n", 7), ("", 0)] {
+            assert_eq!(super::count_cpus(list), count);
+        }
+    }
+}

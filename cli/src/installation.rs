@@ -1,0 +1,49 @@
+//! Where Motte's other files lie, relative to this program: PREFIX/bin/motte.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+
+pub struct Installation {
+    program: PathBuf,
+    prefix: PathBuf,
+}
+
+impl Installation {
+    pub fn locate() -> Result<Self> {
+        let program = std::env::current_exe().context("cannot find this program's own path")?;
+        let prefix = program.ancestors().nth(2).unwrap_or(Path::new("/")).into();
+        Ok(Self { program, prefix })
+    }
+
+    pub fn program(&self) -> &Path {
+        &self.program
+    }
+
+    pub fn programs(&self) -> &Path {
+        self.program.parent().unwrap_or(&self.prefix)
+    }
+
+    pub fn sdk(&self) -> PathBuf {
+        self.prefix.join("sgxsdk")
+    }
+
+    pub fn libraries(&self) -> PathBuf {
+        self.sdk().join("lib64")
+    }
+
+    pub fn monitor(&self) -> PathBuf {
+        self.prefix.join("lib/motte/monitor.bin")
+    }
+
+    /// Motte's module for one of the kernels that `motte vm` boots.
+    pub fn module(&self, kernel: &str) -> PathBuf {
+        self.prefix
+            .join(format!("lib/motte/kernels/{kernel}/motte.ko"))
+    }
+
+    /// A kernel as scripts/fetch-kernel.sh unpacked it.
+    pub fn kernel(&self, kernel: &str) -> PathBuf {
+        self.prefix.join("deps/kernels").join(kernel)
+    }
+}

@@ -1,0 +1,76 @@
+//! `motte launch`: starts the monitor beneath the running Linux.
+
+use std::fs::{self, File};
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, ensure};
+use motte_abi::launch::{Config, IMAGE_SPAN, Range, Refusal};
+use motte_abi::settings::Mode;
+use zerocopy::FromZeros;
+
+use crate::control::Control;
+use crate::installation::Installation;
+use crate::size::Size;
+use crate::{mode, region};
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Launch without the protection of a TPM and an IOMMU; not for secrets
+    #[arg(long)]
+    development: bool,
+    /// The isolation modes that enclaves may use
+    #[arg(long, value_name = "LIST", value_delimiter = ',', default_value = "gu,hu,p", value_parser = mode::parser())]
+    modes: Vec<Mode>,
+    /// Enclave memory [default: all that the monitor leaves of the region]
+    #[arg(long, value_name = "SIZE")]
+    epc: Option<Size>,
+    /// The reserved memory [default: the largest memmap=SIZE$ADDRESS of the kernel's command line]
+    #[arg(long, value_name = "SIZE@ADDRESS", value_parser = region::parse)]
+    region: Option<Range>,
+    /// The monitor's image [default: lib/motte/monitor.bin of this installation]
+    #[arg(long, value_name = "FILE")]
+    image: Option<PathBuf>,
+}
+
+impl Options {
+    pub fn run(self) -> Result<ExitCode> {
+        ensure!(self.epc != Some(Size(0)), "--epc must not be 0");
+        let control = Control::open()?;
+        let region = match self.region {
+            Some(region) => region,
+            None => region::choose(&fs::read_to_string("/proc/cmdline")?)
+                .with_context(|| format!("launch refused: {}", Refusal::RegionNotReserved))?,
+        };
+        let path = match self.image {
+            Some(path) => path,
+            None => Installation::locate()?.monitor(),
+        };
+        let image = read_image(&path).with_context(|| format!("cannot read {}", path.display()))?;
+        let config = Config {
+            modes: mode::set(&self.modes),
+            flags: if self.development {
+                Config::DEVELOPMENT
+            } else {
+                0
+            },
+            ..Config::new_zeroed()
+        };
+        control.launch(&image, region, self.epc.map_or(0, |size| size.0), config)?;
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+fn read_image(path: &Path) -> Result<Vec<u8>> {
+    let mut image = Vec::new();
+    File::open(path)?
+        .take(IMAGE_SPAN + 1)
+        .read_to_end(&mut image)?;
+    ensure!(
+        image.len() as u64 <= IMAGE_SPAN,
+        "a monitor image has at most {}",
+        Size(IMAGE_SPAN)
+    );
+    Ok(image)
+}

@@ -1,0 +1,207 @@
+//! `motte status`: what runs, for people or as JSON.
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use motte_abi::PAGE_SIZE;
+use motte_abi::launch::{Config, Range};
+use motte_abi::sgx::Attributes;
+use motte_abi::status::{Counters, EnclaveStatus, Status};
+use serde_json::{Map, Value, json};
+
+use crate::control::{Control, NO_MODULE, refusal_text};
+use crate::size::MIB;
+use crate::{mode, output};
+
+/// Later releases only add fields, unless this changes.
+const JSON_VERSION: u32 = 1;
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+enum Report {
+    Running(Box<Status>, Vec<EnclaveStatus>),
+    Stopped(String),
+}
+
+impl Options {
+    pub fn run(self) -> Result<ExitCode> {
+        let report = Report::gather()?;
+        output::print(if self.json {
+            format!("{:#}\n", report.json())
+        } else {
+            report.text()
+        })?;
+        Ok(match report {
+            Report::Running(..) => ExitCode::SUCCESS,
+            Report::Stopped(_) => ExitCode::FAILURE,
+        })
+    }
+}
+
+impl Report {
+    fn gather() -> Result<Self> {
+        let Some(control) = Control::open_if_present()? else {
+            return Ok(Self::Stopped(NO_MODULE.into()));
+        };
+        let status = control.status()?;
+        Ok(match (status.running, status.refusal) {
+            (0, 0) => Self::Stopped("it is not launched; run `motte launch`".into()),
+            (0, refusal) => {
+                Self::Stopped(format!("its launch was refused: {}", refusal_text(refusal)))
+            }
+            _ => Self::Running(status.into(), control.enclaves()?),
+        })
+    }
+
+    fn json(&self) -> Value {
+        match self {
+            Self::Stopped(reason) => {
+                json!({ "version": JSON_VERSION, "running": false, "reason": reason })
+            }
+            Self::Running(status, enclaves) => json!({
+                "version": JSON_VERSION,
+                "running": true,
+                "back_end": back_end(status),
+                "cpus": status.cpus,
+                "paging_levels": status.paging_levels,
+                "development": is_development(status),
+                "modes": mode::names(status.config.modes),
+                "monitor_start": status.monitor_memory.start,
+                "monitor_size": status.monitor_memory.size,
+                "epc_start": status.epc.start,
+                "epc_size": status.epc.size,
+                "epc_free_pages": status.free_pages,
+                "enclave_count": status.enclaves,
+                "counters": Map::from_iter(counters(&status.counters).map(|(name, count)| (name.into(), count.into()))),
+                "enclaves": Value::from_iter(enclaves.iter().map(enclave_json)),
+            }),
+        }
+    }
+
+    fn text(&self) -> String {
+        let (status, enclaves) = match self {
+            Self::Stopped(reason) => return format!("The monitor is not running: {reason}\n"),
+            Self::Running(status, enclaves) => (status, enclaves),
+        };
+        let free = mebibytes(status.free_pages * PAGE_SIZE as u64);
+        let launch = if is_development(status) {
+            "development: not for secrets"
+        } else {
+            "production"
+        };
+        let rows = [
+            (
+                "Monitor",
+                format!(
+                    "running ({}), {} CPUs, {}-level paging",
+                    back_end(status),
+                    status.cpus,
+                    status.paging_levels
+                ),
+            ),
+            ("Launch", launch.into()),
+            ("Modes", mode::names(status.config.modes).join(", ")),
+            ("Monitor memory", place(status.monitor_memory)),
+            ("EPC", format!("{}, {free} free", place(status.epc))),
+            (
+                "Blocked accesses",
+                status.counters.blocked_accesses.to_string(),
+            ),
+            ("VM exits", status.counters.vm_exits.to_string()),
+            ("Enclaves", status.enclaves.to_string()),
+        ];
+        let mut text: String = rows
+            .iter()
+            .map(|(name, value)| format!("{name:18}{value}\n"))
+            .collect();
+        if !enclaves.is_empty() {
+            text += "\n    PID  MODE  HOST MEMORY  DEBUG         EPC  THREADS  MRENCLAVE\n";
+            text.extend(enclaves.iter().map(enclave_row));
+        }
+        text
+    }
+}
+
+fn counters(counters: &Counters) -> [(&'static str, u64); 11] {
+    [
+        ("vm_exits", counters.vm_exits),
+        ("cpuid_exits", counters.cpuid_exits),
+        ("hypercalls", counters.hypercalls),
+        ("ring_switches", counters.ring_switches),
+        ("eenters", counters.eenters),
+        ("eresumes", counters.eresumes),
+        ("eexits", counters.eexits),
+        ("asynchronous_exits", counters.asynchronous_exits),
+        ("host_page_faults", counters.host_page_faults),
+        ("blocked_accesses", counters.blocked_accesses),
+        ("tlb_flushes", counters.tlb_flushes),
+    ]
+}
+
+/// What EINIT binds is null before it.
+fn enclave_json(enclave: &EnclaveStatus) -> Value {
+    let settings = enclave.settings.decode();
+    json!({
+        "pid": enclave.pid,
+        "base": enclave.base,
+        "size": enclave.size,
+        "pages": enclave.pages,
+        "debug": is_debug(enclave),
+        "threads_inside": enclave.threads_inside,
+        "initialized": settings.is_some(),
+        "mode": settings.map(|settings| settings.mode.text()),
+        "host_memory": settings.map(|settings| settings.host_memory.text()),
+        "resident": settings.map(|settings| settings.resident),
+        "mrenclave": settings.map(|_| hex(&enclave.mr_enclave)),
+        "mrsigner": settings.map(|_| hex(&enclave.mr_signer)),
+    })
+}
+
+fn enclave_row(enclave: &EnclaveStatus) -> String {
+    let (mode, host_memory, identity) = match enclave.settings.decode() {
+        Some(settings) => (
+            settings.mode.text(),
+            settings.host_memory.text(),
+            hex(&enclave.mr_enclave),
+        ),
+        None => ("-", "-", "not initialized".into()),
+    };
+    format!(
+        "{:7}  {mode:4}  {host_memory:11}  {:5}  {:>10}  {:7}  {identity}\n",
+        enclave.pid,
+        if is_debug(enclave) { "yes" } else { "no" },
+        mebibytes(enclave.pages * PAGE_SIZE as u64),
+        enclave.threads_inside,
+    )
+}
+
+pub fn is_development(status: &Status) -> bool {
+    status.config.flags & Config::DEVELOPMENT != 0
+}
+
+fn is_debug(enclave: &EnclaveStatus) -> bool {
+    enclave.attributes.flags & Attributes::DEBUG != 0
+}
+
+fn back_end(status: &Status) -> String {
+    String::from_utf8_lossy(&status.back_end)
+        .trim_end_matches('\0')
+        .into()
+}
+
+fn place(range: Range) -> String {
+    format!("{} at {:#x}", mebibytes(range.size), range.start)
+}
+
+fn mebibytes(bytes: u64) -> String {
+    format!("{:.1} MiB", bytes as f64 / MIB as f64)
+}
+
+fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}

@@ -1,0 +1,137 @@
+//! The emulated server's initramfs. The firmware measures it, so the same build and launch
+//! options always give the same bytes.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::{self, File};
+use std::io::{BufWriter, Write};
+use std::path::Path;
+
+use anyhow::{Context, Result};
+
+use super::libraries;
+use super::machine::{Emulator, Machine};
+use crate::installation::Installation;
+
+pub const BUSYBOX: &str = "/bin/busybox";
+
+const QEMU_DRIVERS: &[&str] = &[
+    "virtio_pci",
+    "virtio_console",
+    "9pnet_virtio",
+    "9p",
+    "overlay",
+];
+const BOCHS_DRIVERS: &[&str] = &["sd_mod", "ata_piix"];
+
+pub fn write(path: &Path, machine: &Machine, installation: &Installation) -> Result<()> {
+    let mut archive = Archive::default();
+    archive.add("init", include_str!("init.sh"));
+    archive
+        .copy("bin/busybox", Path::new(BUSYBOX))
+        .context("install the package busybox-static")?;
+    archive.copy("bin/motte", installation.program())?;
+    let programs = [installation.program(), Path::new(BUSYBOX)];
+    for library in libraries::needed_by(&programs, "".as_ref())? {
+        archive.copy(library.to_string_lossy().trim_start_matches('/'), &library)?;
+    }
+
+    let module = installation.module(&machine.kernel);
+    let launch = !machine.options.no_launch;
+    if launch || module.exists() {
+        archive
+            .copy("lib/motte/motte.ko", &module)
+            .context("run make first")?;
+    }
+    if launch {
+        archive
+            .copy("lib/motte/monitor.bin", &installation.monitor())
+            .context("run make first")?;
+        archive.add("etc/launch-options", machine.launch_options());
+    }
+
+    let (emulator, drivers) = match machine.emulator {
+        Emulator::Qemu => ("qemu\n", QEMU_DRIVERS),
+        Emulator::Bochs => ("bochs\n", BOCHS_DRIVERS),
+    };
+    let modules = machine.kernel_folder.join("modules");
+    let dependencies = fs::read_to_string(modules.join("modules.dep"))?;
+    let drivers = load_order(&dependencies, drivers);
+    for driver in &drivers {
+        archive.copy(&format!("lib/modules/{driver}"), &modules.join(driver))?;
+    }
+    archive.add("etc/drivers", drivers.join("\n") + "\n");
+    archive.add("etc/emulator", emulator);
+
+    archive
+        .write(path)
+        .with_context(|| format!("cannot write {}", path.display()))
+}
+
+/// The files to load for `drivers`, given modules.dep. A driver that it does not list is built in.
+fn load_order<'a>(dependencies: &'a str, drivers: &[&str]) -> Vec<&'a str> {
+    let mut order = Vec::new();
+    for driver in drivers {
+        let start = format!("{driver}.ko:");
+        let line = dependencies.lines().find(|line| line.starts_with(&start));
+        for file in line.unwrap_or_default().rsplit([':', ' ']) {
+            if !file.is_empty() && !order.contains(&file) {
+                order.push(file);
+            }
+        }
+    }
+    order
+}
+
+#[derive(Default)]
+struct Archive(BTreeMap<String, Vec<u8>>);
+
+impl Archive {
+    fn add(&mut self, name: &str, content: impl Into<Vec<u8>>) {
+        self.0.insert(name.into(), content.into());
+    }
+
+    fn copy(&mut self, name: &str, source: &Path) -> Result<()> {
+        let content =
+            fs::read(source).with_context(|| format!("cannot read {}", source.display()))?;
+        self.add(name, content);
+        Ok(())
+    }
+
+    fn write(&self, path: &Path) -> Result<()> {
+        let mut folders = BTreeSet::from(["dev", "proc", "sys"]);
+        for name in self.0.keys() {
+            folders.extend(name.match_indices('/').map(|(at, _)| &name[..at]));
+        }
+        let folders = folders
+            .into_iter()
+            .map(|name| (name, libc::S_IFDIR, &[][..]));
+        let files = self
+            .0
+            .iter()
+            .map(|(name, content)| (&**name, libc::S_IFREG, &**content));
+
+        let mut output = BufWriter::new(File::create(path)?);
+        for (name, kind, content) in folders.chain(files) {
+            let mut entry = cpio::NewcBuilder::new(name)
+                .mode(kind | 0o755)
+                .write(&mut output, content.len().try_into()?);
+            entry.write_all(content)?;
+            entry.finish()?;
+        }
+        Ok(cpio::newc::trailer(output)?.flush()?)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn dependencies_load_first_and_once() {
+        let dependencies = "9p.ko: 9pnet.ko netfs.ko\n9pnet.ko: netfs.ko\nnetfs.ko:\n";
+        assert_eq!(
+            load_order(dependencies, &["built_in", "9pnet", "9p"]),
+            ["netfs.ko", "9pnet.ko", "9p.ko"]
+        );
+    }
+}

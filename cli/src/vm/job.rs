@@ -1,0 +1,116 @@
+//! The command that the emulated server runs, with its folder and environment.
+
+use std::collections::BTreeMap;
+use std::env;
+use std::ffi::{OsStr, OsString};
+use std::io::{self, Read, Write};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+
+use super::channel::{self, Kind};
+use super::machine::Machine;
+use crate::installation::Installation;
+
+/// These name places of the host that are missing or read-only in the guest.
+const HOST_ONLY_VARIABLES: [&str; 4] = ["TMPDIR", "TMP", "TEMP", "XDG_RUNTIME_DIR"];
+const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Job {
+    pub command: Vec<OsString>,
+    pub folder: PathBuf,
+    pub environment: BTreeMap<OsString, OsString>,
+}
+
+impl Job {
+    pub fn new(
+        command: &[OsString],
+        machine: &Machine,
+        installation: &Installation,
+    ) -> Result<Self> {
+        let mut job = Self {
+            command: command.to_vec(),
+            folder: env::current_dir().context("cannot find the current folder")?,
+            environment: env::vars_os()
+                .filter(|(name, _)| HOST_ONLY_VARIABLES.iter().all(|other| name != other))
+                .collect(),
+        };
+        job.prepend("PATH", &installation.sdk().join("bin/x64"));
+        job.prepend("PATH", installation.programs());
+        job.variable("PATH").push(format!(":{SYSTEM_PATH}"));
+        job.prepend("LD_LIBRARY_PATH", &installation.libraries());
+        *job.variable("PWD") = job.folder.clone().into();
+        *job.variable("USER") = "root".into();
+        *job.variable("LOGNAME") = "root".into();
+        *job.variable("MOTTE_VM_KERNEL") = machine.kernel.clone().into();
+        *job.variable("MOTTE_VM_LAUNCH") = machine.launch_options().into();
+        Ok(job)
+    }
+
+    fn variable(&mut self, name: &str) -> &mut OsString {
+        self.environment.entry(name.into()).or_default()
+    }
+
+    fn prepend(&mut self, name: &str, folder: &Path) {
+        let list = self.variable(name);
+        *list = if list.is_empty() {
+            folder.into()
+        } else {
+            [folder.as_os_str(), list].join(OsStr::new(":"))
+        };
+    }
+
+    pub fn send(&self, to: &mut impl Write) -> io::Result<()> {
+        for word in &self.command {
+            channel::send(to, Kind::Argument, word.as_bytes())?;
+        }
+        for (name, value) in &self.environment {
+            channel::send(
+                to,
+                Kind::Variable,
+                &[name.as_bytes(), value.as_bytes()].join(&0),
+            )?;
+        }
+        channel::send(to, Kind::RunIn, self.folder.as_os_str().as_bytes())
+    }
+
+    pub fn receive(from: &mut impl Read) -> Result<Self> {
+        let mut job = Self::default();
+        loop {
+            match channel::receive(from)? {
+                (Kind::Argument, word) => job.command.push(OsString::from_vec(word)),
+                (Kind::Variable, pair) => {
+                    let mut parts = pair
+                        .split(|&byte| byte == 0)
+                        .map(|part| OsStr::from_bytes(part).into());
+                    job.environment.extend(parts.next().zip(parts.next()));
+                }
+                (Kind::RunIn, folder) => {
+                    job.folder = OsString::from_vec(folder).into();
+                    return Ok(job);
+                }
+                (kind, _) => bail!("{kind:?} is no part of a job"),
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn any_bytes_arrive_unchanged() {
+        let odd = OsString::from_vec((1..=255).collect());
+        let job = Job {
+            command: vec!["".into(), odd.clone(), "x".repeat(128 << 10).into()],
+            folder: odd.clone().into(),
+            environment: [("EMPTY".into(), "".into()), ("ODD".into(), odd)].into(),
+        };
+        let mut wire = Vec::new();
+        job.send(&mut wire).unwrap();
+        assert_eq!(Job::receive(&mut wire.as_slice()).unwrap(), job);
+    }
+}

@@ -1,0 +1,135 @@
+//! The server to emulate: the options, checked and completed.
+
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use clap::ValueEnum;
+use motte_abi::launch::{REGION_ALIGN, monitor_size};
+
+use super::Options;
+use crate::installation::Installation;
+use crate::mode;
+use crate::size::{GIB, MIB, Size};
+
+const LEAST_MEMORY: Size = Size(256 * MIB);
+const LARGEST_SIZE: Size = Size(256 * GIB);
+/// The kernel's COMMAND_LINE_SIZE is 2048, and the fixed options take less than half.
+const LONGEST_APPEND: usize = 1024;
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Vendor {
+    Amd,
+    Intel,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Emulator {
+    Qemu,
+    Bochs,
+}
+
+pub struct Machine<'a> {
+    pub options: &'a Options,
+    pub emulator: Emulator,
+    pub cpus: u32,
+    /// The kernel's name among the build's: 6.1, 6.12-cloud...
+    pub kernel: String,
+    pub kernel_folder: PathBuf,
+    /// Linux's memory.
+    pub memory: u64,
+    pub epc: u64,
+    /// The EPC and the monitor's own share.
+    pub reserved: u64,
+}
+
+impl<'a> Machine<'a> {
+    pub fn new(options: &'a Options, installation: &Installation) -> Result<Self> {
+        let emulator = options.emulator.unwrap_or(match options.cpu {
+            Vendor::Amd => Emulator::Qemu,
+            Vendor::Intel => Emulator::Bochs,
+        });
+        check(options, emulator)?;
+        let kernel = match emulator {
+            Emulator::Qemu => options.kernel.clone(),
+            // The generic flavour takes several times as long to boot there.
+            Emulator::Bochs => format!("{}-cloud", options.kernel),
+        };
+        let kernel_folder = installation.kernel(&kernel);
+        ensure!(
+            kernel_folder.join("ready").exists(),
+            "there is no kernel in {}; run make",
+            kernel_folder.display()
+        );
+        let cpus = options.cpus.unwrap_or(if options.icount { 1 } else { 2 });
+        let epc = options.epc.0.next_multiple_of(REGION_ALIGN);
+        Ok(Self {
+            options,
+            emulator,
+            cpus,
+            kernel,
+            kernel_folder,
+            memory: options.memory.0.next_multiple_of(REGION_ALIGN),
+            epc,
+            reserved: epc + monitor_size(cpus, epc),
+        })
+    }
+
+    /// The options of `motte launch` on this machine.
+    pub fn launch_options(&self) -> String {
+        let mut words = format!("--development --epc {}", Size(self.epc));
+        if !self.options.modes.is_empty() {
+            let names = mode::names(mode::set(&self.options.modes));
+            words += &format!(" --modes {}", names.join(","));
+        }
+        words
+    }
+
+    /// The kernel's command line, given the emulator's own needs and where it has room to reserve.
+    pub fn command_line(&self, emulator_options: &str, reserved_base: u64) -> String {
+        let mut line = format!(
+            "console=ttyS0,115200 quiet panic=-1 no_timer_check tsc=reliable cryptomgr.notests \
+             amd_iommu=off intel_iommu=off intremap=off {emulator_options}"
+        );
+        if !self.options.no_reserve {
+            line += &format!(" memmap={}${reserved_base:#x}", Size(self.reserved));
+        }
+        for option in &self.options.append {
+            line += &format!(" {option}");
+        }
+        line
+    }
+}
+
+fn check(options: &Options, emulator: Emulator) -> Result<()> {
+    for (name, size, least) in [
+        ("--epc", options.epc, Size(REGION_ALIGN)),
+        ("--memory", options.memory, LEAST_MEMORY),
+    ] {
+        ensure!(
+            (least..=LARGEST_SIZE).contains(&size),
+            "{name} {size} is not between {least} and {LARGEST_SIZE}"
+        );
+    }
+    ensure!(
+        options.append.join(" ").len() <= LONGEST_APPEND,
+        "--append takes at most {LONGEST_APPEND} bytes"
+    );
+    match emulator {
+        Emulator::Qemu => ensure!(
+            options.cpu == Vendor::Amd,
+            "QEMU does not emulate Intel's VMX; leave out --emulator"
+        ),
+        Emulator::Bochs => {
+            ensure!(
+                options.state.is_none(),
+                "Bochs has no TPM for --state to keep"
+            );
+            ensure!(options.paging == 4, "Bochs has no 5-level paging");
+            ensure!(
+                options.without.is_empty(),
+                "Bochs cannot remove single features; choose a --cpu-model that lacks them"
+            );
+        }
+    }
+    Ok(())
+}

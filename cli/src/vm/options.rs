@@ -1,0 +1,85 @@
+//! The command line of `motte vm`.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use motte_abi::settings::Mode;
+
+use super::machine::{Emulator, Vendor};
+use crate::mode;
+use crate::size::Size;
+
+const TESTING: &str = "Options for testing";
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// The processor's maker
+    #[arg(long, default_value = "amd")]
+    pub cpu: Vendor,
+    /// The number of CPUs [default: 2, or 1 with --icount]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=64))]
+    pub cpus: Option<u32>,
+    /// Which of Debian's kernels to boot
+    #[arg(long, default_value = "6.1", value_parser = ["6.1", "6.12"])]
+    pub kernel: String,
+    /// Enclave memory
+    #[arg(long, value_name = "SIZE", default_value = "256M")]
+    pub epc: Size,
+    /// Linux's memory
+    #[arg(long, value_name = "SIZE", default_value = "1G")]
+    pub memory: Size,
+    /// The isolation modes that the launch allows [default: all]
+    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = mode::parser())]
+    pub modes: Vec<Mode>,
+    /// Keep the TPM in this folder between boots
+    #[arg(long, value_name = "DIR")]
+    pub state: Option<PathBuf>,
+    /// Make RDTSC count instructions
+    #[arg(long)]
+    pub icount: bool,
+    /// Write the server's console to this file
+    #[arg(long, value_name = "FILE")]
+    pub console: Option<PathBuf>,
+    /// Stop the server after this long, with exit status 124
+    #[arg(long, value_name = "SECONDS", value_parser = clap::value_parser!(u32).range(1..))]
+    pub timeout: Option<u32>,
+    /// On Bochs, which shares no folders: also copy this file or folder in
+    #[arg(long, value_name = "PATH")]
+    pub carry: Vec<PathBuf>,
+
+    /// The emulator [default: qemu for AMD, bochs for Intel]
+    #[arg(long, help_heading = TESTING)]
+    pub emulator: Option<Emulator>,
+    /// The depth of Linux's page tables
+    #[arg(long, value_name = "LEVELS", default_value = "4", help_heading = TESTING,
+          value_parser = clap::value_parser!(u8).range(4..=5))]
+    pub paging: u8,
+    /// Load the module, but do not launch the monitor
+    #[arg(long, help_heading = TESTING)]
+    pub no_launch: bool,
+    /// Reserve no memory for the monitor
+    #[arg(long, help_heading = TESTING)]
+    pub no_reserve: bool,
+    /// Remove CPU features, by QEMU's names: svm, npt, xsave, rdrand...
+    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = word, help_heading = TESTING)]
+    pub without: Vec<String>,
+    /// Another of the emulator's CPU models
+    #[arg(long, value_name = "NAME", value_parser = word, help_heading = TESTING)]
+    pub cpu_model: Option<String>,
+    /// Add to the kernel's command line
+    #[arg(long, value_name = "OPTION", help_heading = TESTING)]
+    pub append: Vec<String>,
+
+    /// The command and its arguments
+    #[arg(required = true, trailing_var_arg = true, value_name = "CMD")]
+    pub command: Vec<OsString>,
+}
+
+/// A name that means nothing special in an emulator's configuration.
+fn word(text: &str) -> Result<String, &'static str> {
+    let plain = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
+    if text.is_empty() || !text.chars().all(plain) {
+        return Err("expected letters, digits, '-', '_' and '.'");
+    }
+    Ok(text.into())
+}

@@ -1,0 +1,92 @@
+//! An AMD server on QEMU. Files are shared over 9p, and the channel is a virtio port.
+
+use std::fs::File;
+use std::os::unix::net::UnixStream;
+use std::process::Command;
+
+use anyhow::Result;
+
+use super::channel::Channel;
+use super::child::{self, Child};
+use super::job::Job;
+use super::machine::Machine;
+use super::platform::Platform;
+use super::session::{Files, Outcome, Session};
+use crate::size::{GIB, MIB};
+
+/// The reserved memory starts the RAM above 4 GiB, where the firmware puts nothing.
+const RESERVED_BASE: u64 = 4 * GIB;
+const MOST_LOW_MEMORY: u64 = 2 * GIB;
+
+pub fn run(machine: &Machine, files: &Files, job: Job, session: Session) -> Result<Outcome> {
+    let mut qemu = Command::new("qemu-system-x86_64");
+    qemu.args(["-nodefaults", "-no-user-config", "-no-reboot"])
+        .args(["-nic", "none", "-display", "none"]);
+    add_processors_and_memory(&mut qemu, machine);
+    let _platform = Platform::attach(&mut qemu, machine, files)?;
+
+    qemu.arg("-kernel")
+        .arg(machine.kernel_folder.join("vmlinuz"));
+    qemu.arg("-initrd").arg(&files.initramfs);
+    qemu.args([
+        "-append",
+        &machine.command_line("mitigations=off", RESERVED_BASE),
+    ]);
+
+    // No path of the user's appears inside an option, where a comma would need quoting.
+    let console = child::hand_over(
+        &mut qemu,
+        File::options().append(true).open(&files.console)?,
+    );
+    qemu.args(["-add-fd", &format!("fd={console},set=1")])
+        .args(["-chardev", "file,id=console,path=/dev/fdset/1,append=on"])
+        .args(["-serial", "chardev:console"]);
+    for share in ["mount_tag=host,path=/,readonly=on", "mount_tag=work,path=."] {
+        qemu.args([
+            "-virtfs",
+            &format!("local,{share},security_model=none,multidevs=remap"),
+        ]);
+    }
+
+    let (ours, theirs) = UnixStream::pair()?;
+    let port = child::hand_over(&mut qemu, theirs);
+    qemu.args(["-chardev", &format!("socket,id=agent,fd={port}")])
+        .args(["-device", "virtio-serial-pci,max_ports=2"])
+        .args(["-device", "virtserialport,chardev=agent,nr=1"]);
+
+    let qemu = Child::spawn(qemu, "qemu-system-x86", &files.log)?;
+    session.run(qemu, Channel::new(ours.try_clone()?, ours), job, files)
+}
+
+fn add_processors_and_memory(qemu: &mut Command, machine: &Machine) {
+    let options = machine.options;
+    let mut cpu = options.cpu_model.clone().unwrap_or("max".into());
+    cpu += if options.paging == 5 {
+        ",la57=on"
+    } else {
+        ",la57=off"
+    };
+    for feature in &options.without {
+        cpu += &format!(",{feature}=off");
+    }
+    let low_memory = machine.memory.min(MOST_LOW_MEMORY);
+    qemu.args([
+        "-machine",
+        &format!("q35,sata=off,smbus=off,max-ram-below-4g={low_memory}"),
+    ])
+    .args([
+        "-m",
+        &format!("{}M", (machine.memory + machine.reserved) / MIB),
+    ])
+    .args(["-cpu", &cpu, "-smp", &machine.cpus.to_string()]);
+    if options.icount {
+        qemu.args([
+            "-accel",
+            "tcg,thread=single",
+            "-icount",
+            "shift=0,sleep=off",
+        ]);
+    } else {
+        qemu.args(["-accel", "tcg,thread=multi"]);
+    }
+}

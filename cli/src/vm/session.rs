@@ -1,0 +1,270 @@
+//! The host's side of a run: watches the emulator and relays the command's input and output.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::os::fd::AsFd;
+use std::path::{self, Path, PathBuf};
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, mpsc};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow, bail};
+use rustix::event::{PollFd, PollFlags, poll};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGPIPE, SIGQUIT, SIGTERM, SIGTTIN};
+
+use super::channel::{self, Channel, Kind, Sender};
+use super::child::Child;
+use super::job::Job;
+use super::machine::Machine;
+use super::progress::Progress;
+
+const TICK: Duration = Duration::from_millis(100);
+/// Far more than a boot takes on a busy laptop: past this, the server hangs.
+const BOOT_LIMIT: Duration = Duration::from_secs(900);
+const POWER_OFF_LIMIT: Duration = Duration::from_secs(60);
+const CONSOLE_LINES_SHOWN: usize = 80;
+
+/// The files of one run, by absolute paths.
+pub struct Files {
+    /// A private folder that is removed afterwards.
+    pub scratch: PathBuf,
+    pub initramfs: PathBuf,
+    pub console: PathBuf,
+    /// What the emulator and its helpers print.
+    pub log: PathBuf,
+}
+
+impl Files {
+    pub fn create(scratch: &Path, console: Option<&Path>) -> Result<Self> {
+        let scratch = path::absolute(scratch)?;
+        let console = path::absolute(console.unwrap_or(&scratch.join("console")))?;
+        File::create(&console).with_context(|| format!("cannot write {}", console.display()))?;
+        Ok(Self {
+            initramfs: scratch.join("initramfs"),
+            log: scratch.join("log"),
+            console,
+            scratch,
+        })
+    }
+
+    /// The last words of the emulator and of the guest.
+    fn evidence(&self) -> String {
+        let mut text = String::new();
+        for (title, path) in [("console", &self.console), ("emulator's log", &self.log)] {
+            // The console may be a terminal or a pipe, which cannot be read back.
+            let content = path
+                .is_file()
+                .then(|| fs::read(path).ok())
+                .flatten()
+                .unwrap_or_default();
+            let content = String::from_utf8_lossy(&content)
+                .replace(|c: char| c.is_control() && c != '\n', "");
+            let lines: Vec<_> = content.lines().filter(|line| !line.is_empty()).collect();
+            if !lines.is_empty() {
+                let last = &lines[lines.len().saturating_sub(CONSOLE_LINES_SHOWN)..];
+                text += &format!("\n--- the {title} ends with:\n{}", last.join("\n"));
+            }
+        }
+        text
+    }
+}
+
+pub enum Outcome {
+    Exited(u8),
+    TimedOut,
+    Interrupted(i32),
+}
+
+enum Event {
+    Ready,
+    /// The agent's last word, or the reason to stop listening to it.
+    Done(Result<Outcome>),
+    Disconnected,
+}
+
+pub struct Session {
+    started: Instant,
+    timeout: Option<Duration>,
+    /// A TPM counts a loss of power against its lockout limit, so a kept one is shut down.
+    orderly_power_off: bool,
+    signal: Arc<AtomicUsize>,
+    progress: Progress,
+}
+
+impl Session {
+    /// From here on, signals wait until everything is cleaned up.
+    pub fn begin(machine: &Machine) -> Result<Self> {
+        let signal = Arc::new(AtomicUsize::new(0));
+        for number in [SIGHUP, SIGINT, SIGQUIT, SIGTERM] {
+            // Under nohup, or behind `&` in a script, some are meant to stay ignored.
+            if ignore(number) != libc::SIG_IGN {
+                signal_hook::flag::register_usize(number, signal.clone(), number as usize)?;
+            }
+        }
+        // In the background of a terminal, the command gets no input instead of being stopped.
+        ignore(SIGTTIN);
+        let options = machine.options;
+        Ok(Self {
+            started: Instant::now(),
+            timeout: options
+                .timeout
+                .map(|seconds| Duration::from_secs(seconds.into())),
+            orderly_power_off: options.state.is_some(),
+            signal,
+            progress: Progress::new(format!("motte vm: booting Linux {}", options.kernel)),
+        })
+    }
+
+    fn pending_signal(&self) -> Option<i32> {
+        Some(self.signal.load(Ordering::Relaxed) as i32).filter(|&signal| signal != 0)
+    }
+
+    /// Runs `job` on the server, and stops the emulator.
+    pub fn run(
+        mut self,
+        mut emulator: Child,
+        channel: Channel,
+        job: Job,
+        files: &Files,
+    ) -> Result<Outcome> {
+        let Channel { incoming, outgoing } = channel;
+        let (report, events) = mpsc::channel();
+        thread::spawn(move || report.send(relay_output(incoming, &report)));
+        let mut job = Some(job);
+        let mut ended = false;
+        let outcome = loop {
+            if let Some(signal) = self.pending_signal() {
+                return Ok(Outcome::Interrupted(signal));
+            }
+            let elapsed = self.started.elapsed();
+            if let Some(limit) = self.timeout.filter(|&limit| elapsed > limit) {
+                self.progress.finish();
+                eprintln!(
+                    "motte vm: timed out after {} s{}",
+                    limit.as_secs(),
+                    files.evidence()
+                );
+                return Ok(Outcome::TimedOut);
+            }
+            if job.is_some() && elapsed > BOOT_LIMIT {
+                bail!("the server did not finish booting{}", files.evidence());
+            }
+            self.progress.show(elapsed);
+            match events.recv_timeout(TICK) {
+                Ok(Event::Ready) => {
+                    self.progress.finish();
+                    let (job, outgoing) = (
+                        job.take().context("the server booted twice")?,
+                        outgoing.clone(),
+                    );
+                    thread::spawn(move || relay_input(&job, &outgoing));
+                }
+                Ok(Event::Done(outcome)) => break outcome,
+                // One more tick after the emulator's end lets its last output through.
+                Err(mpsc::RecvTimeoutError::Timeout) if !ended => ended = emulator.has_ended(),
+                Ok(Event::Disconnected) | Err(_) => {
+                    let when = if job.is_some() {
+                        "while booting"
+                    } else {
+                        "before the command ended"
+                    };
+                    bail!("the server stopped {when}{}", files.evidence());
+                }
+            }
+        };
+        if self.orderly_power_off && !matches!(outcome, Ok(Outcome::Interrupted(_))) {
+            thread::spawn(move || outgoing.send(Kind::PowerOff, &[]));
+            let asked = Instant::now();
+            while !emulator.has_ended()
+                && asked.elapsed() < POWER_OFF_LIMIT
+                && self.pending_signal().is_none()
+            {
+                thread::sleep(TICK);
+            }
+        }
+        outcome
+    }
+}
+
+/// Returns the signal's former disposition.
+fn ignore(signal: i32) -> libc::sighandler_t {
+    // SAFETY: ignoring a signal installs no handler.
+    unsafe { libc::signal(signal, libc::SIG_IGN) }
+}
+
+fn relay_input(job: &Job, to: &Sender) -> io::Result<()> {
+    to.with(|stream| job.send(stream))?;
+    to.forward(Kind::Stdin, Blocking::on(io::stdin())?)?;
+    to.send(Kind::Stdin, &[])
+}
+
+fn relay_output(mut from: impl io::Read, report: &mpsc::Sender<Event>) -> Event {
+    loop {
+        let written = match channel::receive(&mut from) {
+            Ok((Kind::Ready, _)) => report.send(Event::Ready).map_err(io::Error::other),
+            Ok((Kind::Stdout, data)) => {
+                Blocking::on(io::stdout()).and_then(|mut to| to.write_all(&data))
+            }
+            Ok((Kind::Stderr, data)) => {
+                Blocking::on(io::stderr()).and_then(|mut to| to.write_all(&data))
+            }
+            Ok((Kind::Exited, status)) if status.len() == 1 => {
+                return Event::Done(Ok(Outcome::Exited(status[0])));
+            }
+            Ok((Kind::Failed, why)) => {
+                return Event::Done(Err(anyhow!("{}", String::from_utf8_lossy(&why))));
+            }
+            Ok(_) | Err(_) => return Event::Disconnected,
+        };
+        match written {
+            Ok(()) => {}
+            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {
+                return Event::Done(Ok(Outcome::Interrupted(SIGPIPE)));
+            }
+            Err(error) => {
+                return Event::Done(Err(error).context("cannot pass the command's output on"));
+            }
+        }
+    }
+}
+
+/// A standard stream, unbuffered, that waits even if our caller left it non-blocking.
+struct Blocking(File);
+
+impl Blocking {
+    fn on(stream: impl AsFd) -> io::Result<Self> {
+        Ok(Self(stream.as_fd().try_clone_to_owned()?.into()))
+    }
+
+    fn when_ready(
+        &mut self,
+        event: PollFlags,
+        mut transfer: impl FnMut(&mut File) -> io::Result<usize>,
+    ) -> io::Result<usize> {
+        loop {
+            match transfer(&mut self.0) {
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+                    poll(&mut [PollFd::new(&self.0, event)], None)?;
+                }
+                result => return result,
+            }
+        }
+    }
+}
+
+impl io::Read for Blocking {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.when_ready(PollFlags::IN, |file| file.read(buffer))
+    }
+}
+
+impl Write for Blocking {
+    fn write(&mut self, data: &[u8]) -> io::Result<usize> {
+        self.when_ready(PollFlags::OUT, |file| file.write(data))
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
