@@ -1,0 +1,42 @@
+<?xml version="1.0" encoding="UTF-8"?>
+<!-- Every element that Motte accepts. Größe: any letter may appear in a comment. -->
+<EnclaveConfiguration>
+  <ProdID>258</ProdID>
+  <ISVSVN>3</ISVSVN>
+  <ReleaseType>0</ReleaseType>
+  <IntelSigned>0</IntelSigned>
+  <ProvisionKey>1</ProvisionKey>
+  <LaunchKey>0</LaunchKey>
+  <DisableDebug>1</DisableDebug>
+  <HW>0</HW>
+  <TCSNum>3</TCSNum>
+  <TCSMaxNum>3</TCSMaxNum>
+  <TCSMinPool>1</TCSMinPool>
+  <TCSPolicy>0</TCSPolicy>
+  <StackMaxSize>0x4000</StackMaxSize>
+  <StackMinSize>0x2000</StackMinSize>
+  <HeapMaxSize>0x9000</HeapMaxSize>
+  <HeapMinSize>0x1000</HeapMinSize>
+  <HeapInitSize>0x9000</HeapInitSize>
+  <ReservedMemMaxSize>0x5000</ReservedMemMaxSize>
+  <ReservedMemMinSize>0x1000</ReservedMemMinSize>
+  <ReservedMemInitSize>0x5000</ReservedMemInitSize>
+  <ReservedMemExecutable>1</ReservedMemExecutable>
+  <MiscSelect>1</MiscSelect>
+  <MiscMask>0xFFFFFFFE</MiscMask>
+  <EnableKSS>1</EnableKSS>
+  <ISVFAMILYID_H>1</ISVFAMILYID_H>
+  <ISVFAMILYID_L>0xffffffffffffffff</ISVFAMILYID_L>
+  <ISVEXTPRODID_H>3</ISVEXTPRODID_H>
+  <ISVEXTPRODID_L>4</ISVEXTPRODID_L>
+  <PKRU>1</PKRU>
+  <AMX>2</AMX>
+  <UserRegionSize>0</UserRegionSize>
+  <EnableAEXNotify>0</EnableAEXNotify>
+  <EnableIPPFIPS>0</EnableIPPFIPS>
+  <EnableOSSLFIPS>0</EnableOSSLFIPS>
+  <IsolationMode>hu</IsolationMode>
+  <HostMemory>buffer</HostMemory>
+  <MarshalBufferSize>0x8000</MarshalBufferSize>
+  <Resident>0</Resident>
+</EnclaveConfiguration>
