@@ -23,10 +23,12 @@ ALL :=
 HOST_TESTS :=
 SYSTEM_TEST_FILES :=
 LINTS :=
+# Crates that cannot be built for the host. Their own build.mk tests and lints them.
+BARE_CRATES :=
 
 .DEFAULT_GOAL := all
 .DELETE_ON_ERROR:
-.PHONY: all demo test test-host lint clean FORCE
+.PHONY: all demo test test-host test-rust lint lint-format lint-rust lint-shell clean FORCE
 
 # make builds an included file first and then starts again, so the folders' rules are only read
 # once their tools exist.
@@ -50,6 +52,27 @@ setup-failed:
 endif
 
 all: $(ALL)
+
+demo: all probe
+
+test: test-host system-test-files
+	@tests/system/run.sh
+
+test-host: test-rust $(HOST_TESTS)
+
+test-rust: all
+	@cargo test --quiet --workspace $(BARE_CRATES:%=--exclude %)
+
+lint: lint-format lint-rust lint-shell $(LINTS)
+
+lint-format:
+	@cargo fmt --all --check
+
+lint-rust:
+	@cargo clippy --quiet --workspace $(BARE_CRATES:%=--exclude %) --all-targets -- -D warnings
+
+lint-shell:
+	@scripts/lint-shell.sh
 
 .PRECIOUS: $(DEPS)/kernels/%/ready
 $(DEPS)/kernels/%/ready:

@@ -1,0 +1,13 @@
+# The system tests; docs/testing.md describes them.
+
+.PHONY: system-test-files test-system test-intel
+
+.SECONDEXPANSION:
+system-test-files: all $$(SYSTEM_TEST_FILES)
+
+# With CASES, one boot with motte vm's options VM; without, every boot.
+test-system: system-test-files
+	@tests/system/run.sh $(if $(CASES),$(VM) -- $(CASES))
+
+test-intel: system-test-files
+	@TEST_SLOWNESS=10 tests/system/run.sh --cpu intel -- +full +modes

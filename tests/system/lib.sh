@@ -1,0 +1,42 @@
+# shellcheck shell=sh
+# Helpers for the cases: . "$TEST_LIB"
+
+fail() {
+    echo "$*" >&2
+    exit 1
+}
+
+# expect_equal WHAT ACTUAL EXPECTED
+expect_equal() {
+    [ "$2" = "$3" ] || fail "$1 is '$2', not '$3'"
+}
+
+# expect_status STATUS COMMAND...: what the command said is left in $output.
+expect_status() {
+    expected=$1
+    shift
+    output=$("$@" 2>&1) && actual=0 || actual=$?
+    [ "$actual" = "$expected" ] || fail "'$*' ended with $actual, not $expected, and said: $output"
+}
+
+# expect_output PATTERN...: each is found in $output.
+expect_output() {
+    for pattern; do
+        printf '%s\n' "$output" | grep -q -e "$pattern" || fail "no '$pattern' in: $output"
+    done
+}
+
+# The first value of this name in `motte status --json`.
+status_field() {
+    motte status --json | sed -n "s/^ *\"$1\": \"*\([^\",]*\).*/\1/p" | head -n 1
+}
+
+load_probe() {
+    [ -e /dev/motte-probe ] || insmod "probe/$MOTTE_VM_KERNEL/probe.ko"
+}
+
+# Launches the monitor as this boot does. A second launch cannot be an attested one.
+launch_again() {
+    # shellcheck disable=SC2086 # a list of options
+    motte launch --development ${MOTTE_VM_LAUNCH#--development}
+}

@@ -1,0 +1,127 @@
+#!/bin/bash
+# Runs system tests that make has built; docs/testing.md describes them.
+#
+# Usage: run.sh                              the boots in tests/system/boots
+#        run.sh [motte vm's options] -- CASE...   one boot
+#        run.sh host -- CASE...              cases that start motte vm themselves
+#
+# A CASE is NAME[:ARGUMENT][@hu|@p], or +SUITE. VERBOSE=1 shows what passing cases print.
+set -euo pipefail
+shopt -s nullglob
+
+here=$(dirname "$(realpath "$0")")
+build=$(realpath "$here/../../build")
+export PATH=$build/bin:$PATH
+boots_at_once=${JOBS:-2}
+results=$(mktemp -d)
+trap 'kill $(jobs -p) 2>/dev/null || true; wait; rm -rf "$results"' EXIT
+
+die() {
+    echo "run.sh: $*" >&2
+    exit 2
+}
+
+in_suite() {
+    [[ "$(sed -n '2s/^# suites://p' "$1") " == *" $2 "* ]]
+}
+
+# Prints the cases that one word names.
+expand() {
+    local script name=${1%%[:@]*}
+    if [[ $1 != +* ]]; then
+        [[ -e $here/cases/$name.sh ]] || die "there is no case '$name'"
+        echo "$1"
+        return
+    fi
+    for script in "$here"/cases/*.sh; do
+        name=$(basename "$script" .sh)
+        if [[ $1 == +modes ]] && in_suite "$script" modes; then
+            printf '%s\n' "$name@hu" "$name@p"
+        elif in_suite "$script" "${1#+}" || { [[ $1 == +full ]] && in_suite "$script" core; }; then
+            echo "$name"
+        fi
+    done
+}
+
+# Prints each named case once. Those that unload the monitor come last.
+select_cases() {
+    local word case last=()
+    for word; do
+        expand "$word"
+    done >"$results/selection"
+    while read -r case; do
+        if in_suite "$here/cases/${case%%[:@]*}.sh" last; then
+            last+=("$case")
+        else
+            echo "$case"
+        fi
+    done < <(awk '!seen[$0]++' "$results/selection")
+    printf '%s\n' "${last[@]}"
+}
+
+# start_boot LABEL OPTION... -- CASE...
+start_boot() {
+    local label=$1 options=() cases command
+    shift
+    while (($#)) && [[ $1 != -- ]]; do
+        options+=("$1")
+        shift
+    done
+    (($# > 1)) || die "usage: run.sh [[motte vm's options | host] -- CASE...]"
+    shift
+    select_cases "$@" >"$results/cases"
+    mapfile -t cases < <(grep . "$results/cases")
+    ((${#cases[@]})) || die "no case matches: $*"
+    expected=$((expected + ${#cases[@]}))
+
+    if [[ ${options[*]} == host ]]; then
+        command=(sh "$here/run-cases.sh" host)
+    else
+        command=(motte vm --carry "$here" "${options[@]}" -- /bin/busybox sh "$here/run-cases.sh" guest)
+    fi
+    mkfifo "$results/$((++boots))"
+    tee -a "$results/verdicts" <"$results/$boots" | sed --unbuffered "s/^/${label:+[$label] }/" &
+    "${command[@]}" "${cases[@]}" </dev/null >"$results/$boots" 2>&1 &
+    running+=("$!")
+}
+
+# Waits until fewer than $1 boots run.
+wait_for_boots() {
+    local index
+    while ((${#running[@]} >= $1)); do
+        sleep 0.2
+        for index in "${!running[@]}"; do
+            if ! kill -0 "${running[index]}" 2>/dev/null; then
+                wait "${running[index]}" || broken_boots=$((broken_boots + 1))
+                unset 'running[index]'
+            fi
+        done
+    done
+}
+
+# A case without a verdict, because its server crashed or hung, has failed.
+summarize() {
+    local passed skipped failed
+    passed=$(grep -c '^passed ' "$results/verdicts" || true)
+    skipped=$(grep -c '^skipped ' "$results/verdicts" || true)
+    failed=$((expected - passed - skipped))
+    grep '^FAILED ' "$results/verdicts" || true
+    ((broken_boots == 0)) || echo "$broken_boots of $boots boots ended abnormally"
+    echo "$passed passed, $failed failed, $skipped skipped"
+    ((failed == 0 && broken_boots == 0))
+}
+
+cd "$build/system-tests"
+touch "$results/verdicts"
+expected=0 boots=0 broken_boots=0 running=()
+if (($#)); then
+    start_boot '' "$@"
+else
+    while read -r -a words; do
+        wait_for_boots "$boots_at_once"
+        start_boot "${words[@]}"
+    done < <(grep -v -e '^#' -e '^$' "$here/boots")
+fi
+wait_for_boots 1
+wait
+summarize
