@@ -32,7 +32,7 @@ fn what_cannot_run_is_refused() {
         ("", "-DLAYOUT_VERSION=999", "layout version 999"),
         (
             "void absent(void); void f(void) { absent(); }",
-            "-shared -ftls-model=initial-exec",
+            "-shared -fpic -ftls-model=initial-exec",
             "absent is undefined",
         ),
         ("char huge[5ull << 30];", "-mcmodel=large", "limit of 4 GiB"),
