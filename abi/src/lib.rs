@@ -5,6 +5,7 @@
 
 mod macros;
 
+pub mod call;
 pub mod hypercall;
 pub mod ioctl;
 pub mod launch;

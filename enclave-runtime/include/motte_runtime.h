@@ -28,7 +28,7 @@ motte_range_t motte_buffer_range(void);
 /* The calling thread's TCS, by which the thread-event OCALLs name it. */
 void *motte_current_tcs(void);
 
-/* 0: GU, 1: HU, 2: P. Simulation reports the mode that was asked for. */
+/* 1: GU, 2: HU, 3: P. Simulation reports the mode that was asked for. */
 uint32_t motte_isolation_mode(void);
 
 /* The host's claim about CPUID: leaf 1 ECX and EDX, then leaf 7 EBX and ECX. A lie can
@@ -53,9 +53,6 @@ void motte_thread_exit(void);
 /* The root ECALL, on fresh thread-local storage, of a thread that pthread_create_ocall
  * started. Returns an sgx_status_t. */
 uint32_t motte_pthread_entry(void);
-/* The built-in ECALL number MOTTE_ECALL_SWITCHLESS. `argument` is unchecked. */
-uint32_t motte_switchless_entry(void *argument);
-#define MOTTE_ECALL_SWITCHLESS (-4)
 
 /* Ends the innermost ECALL at once with `status`, as pthread_exit does. */
 __attribute__((noreturn)) void motte_leave_ecall(uint32_t status);

@@ -1,0 +1,28 @@
+# libsgx_trts and its twin for simulation. Each is one object that shows only its C interface, so
+# that it links as a whole archive, and beside an enclave's own copy of Rust's core library.
+TRTS := $(SDK)/lib64/libsgx_trts.a $(SDK)/lib64/libsgx_trts_sim.a
+TRTS_BUILD := $(BUILD)/trts
+
+SDK_FILES += $(TRTS)
+ALL += $(TRTS)
+
+# Arguments: the library's name, and cargo's options for it.
+define trts_recipe
+	@cargo rustc -q -p motte-trts --profile bare --crate-type staticlib $(2) -- \
+		-C relocation-model=pie -C force-unwind-tables -Dwarnings --remap-path-prefix=$(CURDIR)=
+	@ld -r --gc-sections -S -o $(TRTS_BUILD)/$(1).o $(CARGO_TARGET_DIR)/bare/libmotte_trts.a \
+		$$(sed 's/^/-u /' $(TRTS_BUILD)/$(1).exports)
+	@objcopy --keep-global-symbols=$(TRTS_BUILD)/$(1).exports -R .llvmbc -R .llvmcmd \
+		$(TRTS_BUILD)/$(1).o
+	@rm -f $(SDK)/lib64/$(1).a && ar rcsD $(SDK)/lib64/$(1).a $(TRTS_BUILD)/$(1).o
+endef
+
+$(TRTS) &: $(wildcard enclave-runtime/trts/* enclave-runtime/trts/src/*.rs abi/src/*.rs abi/src/*/*.rs)
+	@mkdir -p $(TRTS_BUILD) $(SDK)/lib64
+	@cp enclave-runtime/trts/exports $(TRTS_BUILD)/libsgx_trts.exports
+	@echo g_global_data_sim | cat enclave-runtime/trts/exports - >$(TRTS_BUILD)/libsgx_trts_sim.exports
+	$(call trts_recipe,libsgx_trts,)
+	$(call trts_recipe,libsgx_trts_sim,--features simulation)
+
+.PHONY: trts
+trts: $(TRTS)

@@ -1,0 +1,72 @@
+//! The crashed state, which is final and holds for every thread.
+
+use core::ffi::c_int;
+use core::sync::atomic::Ordering;
+
+use motte_abi::call::{CrashReport, Status};
+use motte_abi::sgx::GprSgx;
+
+use crate::start::{CRASHED, STATE};
+use crate::{address_of, leaf, services::is_outside, thread::Thread};
+
+/// Crashes the enclave, and passes `status` on.
+pub fn mark(status: Status) -> Status {
+    STATE.store(CRASHED, Ordering::SeqCst);
+    status
+}
+
+#[unsafe(no_mangle)]
+#[unsafe(naked)]
+pub extern "C" fn abort() -> ! {
+    core::arch::naked_asm!(
+        ".cfi_startproc",
+        "mov byte ptr [rip + {state}], {crashed}",
+        ".global motte_abort_trap",
+        ".hidden motte_abort_trap",
+        "motte_abort_trap: ud2",
+        ".cfi_endproc",
+        state = sym STATE,
+        crashed = const CRASHED,
+    )
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn sgx_is_enclave_crashed() -> c_int {
+    (STATE.load(Ordering::Relaxed) == CRASHED).into()
+}
+
+/// Writes a [`CrashReport`] and up to `room` bytes of stack to the host. A debug enclave has no
+/// secrets from its host; any other refuses.
+pub fn report(thread: &Thread, saved: &GprSgx, target: usize, room: usize) -> Status {
+    if sgx_is_enclave_crashed() == 0 || !leaf::identity().is_debug {
+        return Status::ECALL_NOT_ALLOWED;
+    }
+    if !is_outside(target, size_of::<CrashReport>().saturating_add(room)) {
+        return Status::INVALID_PARAMETER;
+    }
+    // SAFETY: if set, it points to the thread's stack, which has not been used since.
+    let (context, exit_info) = match unsafe { thread.unhandled.get().as_ref() } {
+        Some(info) => (
+            info.context,
+            GprSgx::EXIT_VALID | info.kind << 8 | info.vector,
+        ),
+        None => (saved.into(), saved.exit_info),
+    };
+    let stack = thread.stack();
+    let start = (context.gprs.rsp as usize).clamp(stack.start, stack.end);
+    let size = room.min(stack.end - start);
+    let report = CrashReport {
+        context,
+        exit_info,
+        aborted: (context.rip == address_of!("motte_abort_trap") as u64).into(),
+        stack_size: size as u64,
+        stack_start: start as u64,
+    };
+    let target = target as *mut CrashReport;
+    // SAFETY: the target lies outside the enclave, and the source in this thread's stack.
+    unsafe {
+        target.write_unaligned(report);
+        core::ptr::copy_nonoverlapping(start as *const u8, target.add(1).cast(), size);
+    }
+    Status::SUCCESS
+}

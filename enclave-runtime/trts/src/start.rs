@@ -1,0 +1,100 @@
+//! The enclave's life: start-up, constructors and destructors.
+
+use core::sync::atomic::{AtomicU8, AtomicU64, Ordering};
+
+use motte_abi::call::{Status, command};
+
+use crate::image::{self, tag};
+use crate::{crash, leaf, thread::Thread};
+
+const NEW: u8 = 0;
+const STARTING: u8 = 1;
+const RUNNING: u8 = 2;
+pub const CRASHED: u8 = 3;
+
+pub static STATE: AtomicU8 = AtomicU8::new(NEW);
+static CONSTRUCTORS: AtomicU8 = AtomicU8::new(NEW);
+pub static CPU_FEATURES: [AtomicU64; 2] = [const { AtomicU64::new(0) }; 2];
+
+type Function = Option<unsafe extern "C" fn()>;
+
+fn advance(state: &AtomicU8, from: u8, to: u8) -> bool {
+    state
+        .compare_exchange(from, to, Ordering::AcqRel, Ordering::Acquire)
+        .is_ok()
+}
+
+pub fn is_running() -> bool {
+    STATE.load(Ordering::Acquire) == RUNNING
+}
+
+/// Answers every command while the enclave is not running.
+#[cold]
+#[inline(never)]
+pub fn start(thread: &Thread, command: i64, cpu_features: [u64; 2]) -> Status {
+    if command != command::START || !advance(&STATE, NEW, STARTING) {
+        return match STATE.load(Ordering::Relaxed) {
+            CRASHED => Status::ENCLAVE_CRASHED,
+            _ => Status::INVALID_STATE,
+        };
+    }
+    // SAFETY: only one thread gets here, and the others turn back until the state changes.
+    unsafe { image::relocate(thread) };
+    start_relocated(thread, cpu_features)
+}
+
+#[inline(never)]
+fn start_relocated(thread: &Thread, cpu_features: [u64; 2]) -> Status {
+    thread.prepare();
+    for (stored, claimed) in CPU_FEATURES.iter().zip(cpu_features) {
+        stored.store(claimed, Ordering::Relaxed);
+    }
+    match leaf::learn_settings() {
+        Ok(()) if advance(&STATE, STARTING, RUNNING) => Status::SUCCESS,
+        Ok(()) => Status::ENCLAVE_CRASHED,
+        Err(status) => crash::mark(status),
+    }
+}
+
+/// Constructors may make OCALLs, so they wait for the first ECALL, which brings the OCALL table.
+pub fn construct_once() {
+    if CONSTRUCTORS.load(Ordering::Acquire) != RUNNING {
+        construct();
+    }
+}
+
+#[cold]
+fn construct() {
+    if advance(&CONSTRUCTORS, NEW, STARTING) {
+        // SAFETY: these arrays hold functions that the linker has collected for this purpose.
+        unsafe {
+            let first = image::table::<Function>(tag::PREINIT_ARRAY, tag::PREINIT_ARRAY_SIZE);
+            let rest = image::table::<Function>(tag::INIT_ARRAY, tag::INIT_ARRAY_SIZE);
+            first
+                .iter()
+                .chain(rest)
+                .flatten()
+                .for_each(|constructor| constructor());
+        }
+        CONSTRUCTORS.store(RUNNING, Ordering::Release);
+    }
+    while CONSTRUCTORS.load(Ordering::Acquire) != RUNNING {
+        if !is_running() {
+            crash::abort();
+        }
+        core::hint::spin_loop();
+    }
+}
+
+pub fn destruct() {
+    if CONSTRUCTORS.load(Ordering::Acquire) == RUNNING {
+        // SAFETY: the array holds functions that the linker has collected for this purpose.
+        unsafe {
+            let all = image::table::<Function>(tag::FINI_ARRAY, tag::FINI_ARRAY_SIZE);
+            all.iter()
+                .rev()
+                .flatten()
+                .for_each(|destructor| destructor());
+        }
+    }
+}

@@ -1,0 +1,117 @@
+//! A thread's control page, and its thread-local storage.
+
+use core::cell::Cell;
+use core::ops::Range;
+use core::ptr;
+
+use motte_abi::layout::{CONTROL_PAGE_BELOW_TCS, SSA_ABOVE_TCS};
+
+use crate::{address_of, crash, ecall::Frame, exception::ExceptionInfo, image, services};
+
+/// The start of the page that FS points to. It is measured, and zero at first.
+#[repr(C)]
+pub struct Thread {
+    /// The x86-64 TLS ABI wants the page's own address first.
+    this: Cell<*const Thread>,
+    /// Simulation keeps the host's FS base here.
+    reserved: [usize; 4],
+    /// Compilers read it at FS:0x28.
+    canary: Cell<u64>,
+    pointer_guard: usize,
+    pub host_rip: Cell<usize>,
+    pub host_rsp: Cell<usize>,
+    pub host_rbp: Cell<usize>,
+    /// RSP in the innermost OCALL, or 0.
+    pub parked: Cell<usize>,
+    /// RSP at the innermost ECALL.
+    pub entered: Cell<usize>,
+    frame: Cell<*const Frame>,
+    /// The exception that crashed the enclave because no handler wanted it.
+    pub unhandled: Cell<*const ExceptionInfo>,
+    has_storage: Cell<bool>,
+}
+
+const _: () = assert!(core::mem::offset_of!(Thread, canary) == 0x28);
+
+impl Thread {
+    pub fn current() -> &'static Self {
+        let thread: *const Self;
+        // SAFETY: `prepare` runs before any code that calls this. Only this thread uses the page.
+        unsafe {
+            core::arch::asm!("mov {}, fs:[0]", out(reg) thread, options(pure, nomem, nostack));
+            &*thread
+        }
+    }
+
+    /// Makes the thread fit to run compiled code. It acts once for each TCS.
+    pub fn prepare(&self) {
+        if self.this.get().is_null() {
+            self.this.set(self);
+            // The zero byte stops string functions from copying or revealing the canary.
+            self.canary
+                .set(services::random().unwrap_or_else(|| crash::abort()) << 8);
+        }
+    }
+
+    pub fn tcs(&self) -> usize {
+        ptr::from_ref(self) as usize + CONTROL_PAGE_BELOW_TCS as usize
+    }
+
+    pub fn stack(&self) -> Range<usize> {
+        let threads = &image::layout().threads;
+        let top = self.tcs() - threads.stack_top_below_tcs as usize;
+        top - threads.stack_size as usize..top
+    }
+
+    /// The end of SSA frame 0.
+    pub fn saved_state_end(&self) -> usize {
+        self.tcs() + SSA_ABOVE_TCS as usize + image::ssa_frame_size()
+    }
+
+    /// The innermost ECALL.
+    pub fn frame(&self) -> Option<&Frame> {
+        // SAFETY: a frame takes itself off the thread before its ECALL ends.
+        unsafe { self.frame.get().as_ref() }
+    }
+
+    pub fn set_frame(&self, frame: *const Frame) {
+        self.frame.set(frame);
+    }
+
+    pub fn has_storage(&self) -> bool {
+        self.has_storage.get()
+    }
+
+    /// Gives the thread's variables their initial values.
+    pub fn renew_storage(&self) {
+        self.prepare();
+        self.drop_storage();
+        let tls = &image::layout().tls;
+        let block = (ptr::from_ref(self) as usize).wrapping_sub(tls.size as usize) as *mut u8;
+        let initial = image::range_of(tls.image);
+        // SAFETY: the signer has put this much space below the control page.
+        unsafe {
+            block.write_bytes(0, tls.size as usize);
+            if initial.size != 0 {
+                block.copy_from_nonoverlapping(initial.base as *const u8, initial.size);
+            }
+        }
+        self.has_storage.set(true);
+    }
+
+    /// Runs the destructors of the thread's variables.
+    pub fn drop_storage(&self) {
+        // SAFETY: the hook is absent or has this signature.
+        let hook: Option<extern "C" fn()> =
+            unsafe { core::mem::transmute(address_of!(weak "motte_thread_exit")) };
+        if let (true, Some(hook)) = (self.has_storage.replace(false), hook) {
+            hook();
+        }
+    }
+}
+
+/// For enclaves linked with `-shared`, where the linker keeps the general TLS model.
+#[unsafe(no_mangle)]
+extern "C" fn __tls_get_addr([_module, offset]: &[usize; 2]) -> usize {
+    ptr::from_ref(Thread::current()) as usize - image::layout().tls.size as usize + offset
+}

@@ -1,0 +1,34 @@
+# libsgx_urts and its twin for simulation, and the small libraries that applications link beside it.
+URTS := $(SDK)/lib64/libsgx_urts.so $(SDK)/lib64/libsgx_urts_sim.so
+URTS_SERVICES := $(SDK)/lib64/libsgx_uae_service.so $(SDK)/lib64/libsgx_uae_service_sim.so
+URTS_FILES := $(URTS) $(URTS_SERVICES) $(SDK)/lib64/libsgx_capable.a
+
+SDK_FILES += $(URTS_FILES)
+ALL += $(URTS_FILES)
+
+# Arguments: the library's name, and cargo's options for it. Its signal handlers and thread
+# destructors must outlive a dlclose.
+define urts_recipe
+	@cargo rustc -q -p motte-urts --release --crate-type cdylib $(2) -- -C codegen-units=1 \
+		-C strip=debuginfo -C link-arg=-Wl,-soname,$(1),-z,nodelete,-Bsymbolic-functions
+	@install -D $(CARGO_TARGET_DIR)/release/libmotte_urts.so $(SDK)/lib64/$(1)
+endef
+
+$(URTS) &: sdk/urts/Cargo.toml sdk/urts/build.mk \
+		$(shell find sdk/urts/src sdk/image/src abi/src -name '*.rs')
+	$(call urts_recipe,libsgx_urts.so,)
+	$(call urts_recipe,libsgx_urts_sim.so,--features simulation)
+
+# Many Makefiles name this library and use nothing from it. Its EPID and launch services need
+# Intel's processors, so it is empty, and a program that calls one fails to link.
+$(URTS_SERVICES):
+	@mkdir -p $(@D)
+	@$(CC) -shared -nostdlib -Wl,-soname,$(@F) -o $@ -x c /dev/null
+
+$(SDK)/lib64/libsgx_capable.a: sdk/urts/capable.c
+	@mkdir -p $(@D) $(BUILD)/urts
+	@$(CC) -c -O2 -fPIC -Wall -Wextra -Werror -Isdk/include -o $(BUILD)/urts/capable.o $<
+	@$(AR) rcsD $@ $(BUILD)/urts/capable.o
+
+.PHONY: urts
+urts: $(URTS_FILES)

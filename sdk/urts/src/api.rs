@@ -1,0 +1,327 @@
+//! The functions of `sgx_urts.h`, `sgx_edger8r.h` and `motte_buffer.h`.
+
+use std::ffi::{CStr, OsStr, c_char, c_int, c_void};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::ptr;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use motte_abi::call::{Status, command};
+
+use crate::call::{self, OcallTable, Request};
+use crate::enclave::{Enclave, Options};
+use crate::error::{Error, Result, tell};
+use crate::identity::{KssConfig, MiscAttributes};
+use crate::{host_thread::HostThread, registry, switchless::Switchless};
+
+// Bits of `ex_features`, and indices into `ex_features_p`.
+const ENCRYPTED: usize = 0;
+const SWITCHLESS: usize = 1;
+const KSS: usize = 2;
+
+type Features = [*const c_void; 32];
+
+/// Spares programs without a buffer the search in `motte_buffer_around`.
+static ANY_BUFFER: AtomicBool = AtomicBool::new(false);
+
+/// The arguments that all ways of creating an enclave share.
+struct Creation<'a> {
+    debug: c_int,
+    id: Option<&'a mut u64>,
+    attributes: Option<&'a mut MiscAttributes>,
+    enabled: u32,
+    features: Option<&'a Features>,
+}
+
+impl Creation<'_> {
+    /// `name` is for messages. Each feature's pointer is null or points to its settings.
+    unsafe fn run(self, name: &Path, image: &[u8]) -> Result<()> {
+        let features = self.features.copied().unwrap_or([ptr::null(); 32]);
+        let agrees = |bit: usize| (self.enabled >> bit & 1 == 0) == features[bit].is_null();
+        let (Some(id), true) = (self.id, self.enabled >> KSS <= 1 && (0..32).all(agrees)) else {
+            let cause = "enclave_id is NULL, or ex_features and ex_features_p disagree";
+            return Err(Error::new(Status::INVALID_PARAMETER, cause));
+        };
+        if !features[ENCRYPTED].is_null() {
+            return Err(Error::new(
+                Status::PCL_NOT_ENCRYPTED,
+                "Motte loads no encrypted enclaves",
+            ));
+        }
+        // SAFETY: the caller's promise.
+        let kss = unsafe { features[KSS].cast::<KssConfig>().as_ref() }.copied();
+        let enclave = Enclave::load(
+            name,
+            image,
+            &Options {
+                debug: self.debug != 0,
+                kss,
+            },
+        )?;
+        let attributes = enclave.identity.misc_attributes();
+        ANY_BUFFER.fetch_or(enclave.memory.has_buffer(), Ordering::Relaxed);
+        let new = registry::insert(enclave).ok_or_else(|| {
+            Error::new(Status::OUT_OF_MEMORY, "the process has too many enclaves")
+        })?;
+        if !features[SWITCHLESS].is_null() {
+            // SAFETY: the caller's promise.
+            let workers = unsafe { Switchless::create(new, features[SWITCHLESS]) }
+                .inspect_err(|_| _ = sgx_destroy_enclave(new))?;
+            registry::get(new).inspect(|enclave| _ = enclave.switchless.set(workers));
+        }
+        *id = new;
+        if let Some(target) = self.attributes {
+            *target = attributes;
+        }
+        Ok(())
+    }
+}
+
+fn conclude(name: &Path, result: Result<()>) -> Status {
+    let Err(error) = result else {
+        return Status::SUCCESS;
+    };
+    tell(format_args!(
+        "cannot load {}: {}",
+        name.display(),
+        error.message
+    ));
+    error.status
+}
+
+fn read_file(path: &Path) -> std::io::Result<Vec<u8>> {
+    if !path.metadata()?.is_file() {
+        return Err(std::io::Error::other("not a regular file"));
+    }
+    std::fs::read(path)
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn sgx_create_enclave(
+    file: *const c_char,
+    debug: c_int,
+    token: *mut c_void,
+    token_updated: Option<&mut c_int>,
+    id: Option<&mut u64>,
+    attributes: Option<&mut MiscAttributes>,
+) -> Status {
+    // SAFETY: the same contract.
+    unsafe { sgx_create_enclave_ex(file, debug, token, token_updated, id, attributes, 0, None) }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn sgx_create_enclave_ex(
+    file: *const c_char,
+    debug: c_int,
+    _token: *mut c_void,
+    token_updated: Option<&mut c_int>,
+    id: Option<&mut u64>,
+    attributes: Option<&mut MiscAttributes>,
+    enabled: u32,
+    features: Option<&Features>,
+) -> Status {
+    if file.is_null() {
+        return Status::INVALID_PARAMETER;
+    }
+    if let Some(updated) = token_updated {
+        *updated = 0;
+    }
+    // SAFETY: the name is a C string.
+    let path = Path::new(OsStr::from_bytes(
+        unsafe { CStr::from_ptr(file) }.to_bytes(),
+    ));
+    let image = read_file(path).map_err(|error| Error::new(Status::ENCLAVE_FILE_ACCESS, error));
+    let creation = Creation {
+        debug,
+        id,
+        attributes,
+        enabled,
+        features,
+    };
+    // SAFETY: the header asks this of the caller.
+    conclude(
+        path,
+        image.and_then(|image| unsafe { creation.run(path, &image) }),
+    )
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn sgx_create_enclave_from_buffer_ex(
+    image: *const u8,
+    size: usize,
+    debug: c_int,
+    id: Option<&mut u64>,
+    attributes: Option<&mut MiscAttributes>,
+    enabled: u32,
+    features: Option<&Features>,
+) -> Status {
+    if image.is_null() || size == 0 {
+        return Status::INVALID_PARAMETER;
+    }
+    let name = Path::new("an enclave in memory");
+    let creation = Creation {
+        debug,
+        id,
+        attributes,
+        enabled,
+        features,
+    };
+    // SAFETY: the header asks this of the caller.
+    conclude(name, unsafe {
+        creation.run(name, std::slice::from_raw_parts(image, size))
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn sgx_destroy_enclave(id: u64) -> Status {
+    let Some(enclave) = registry::get(id).filter(|enclave| enclave.begin_destruction()) else {
+        return Status::INVALID_ENCLAVE_ID;
+    };
+    enclave.shut_down();
+    enclave.close();
+    Status::SUCCESS
+}
+
+#[inline(always)]
+unsafe fn ecall(
+    id: u64,
+    switchless: bool,
+    index: c_int,
+    ocalls: *const OcallTable,
+    argument: usize,
+) -> Status {
+    let Some(enclave) = registry::get(id) else {
+        return Status::INVALID_ENCLAVE_ID;
+    };
+    let command = i64::from(index);
+    if command < 0 && command != command::SWITCHLESS {
+        return Status::INVALID_FUNCTION;
+    }
+    enclave.remember_ocalls(ocalls);
+    // SAFETY: the arguments come from generated code.
+    unsafe {
+        if let Some(workers) = enclave.switchless.get()
+            && command >= 0
+            && let Some(status) = workers.offer(switchless, index, ocalls, argument)
+        {
+            return status;
+        }
+        call::ecall(
+            &enclave,
+            Request {
+                command,
+                argument,
+                flags: 0,
+                ocalls,
+            },
+        )
+    }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn sgx_ecall(
+    id: u64,
+    index: c_int,
+    ocalls: *const OcallTable,
+    ms: usize,
+) -> Status {
+    // SAFETY: the same contract.
+    unsafe { ecall(id, false, index, ocalls, ms) }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn sgx_ecall_switchless(
+    id: u64,
+    index: c_int,
+    ocalls: *const OcallTable,
+    ms: usize,
+) -> Status {
+    // SAFETY: the same contract.
+    unsafe { ecall(id, true, index, ocalls, ms) }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn sgx_get_target_info(id: u64, target: Option<&mut [u8; 512]>) -> Status {
+    let Some(target) = target else {
+        return Status::INVALID_PARAMETER;
+    };
+    let Some(enclave) = registry::get(id) else {
+        return Status::INVALID_ENCLAVE_ID;
+    };
+    *target = zerocopy::transmute!(enclave.identity.target_info());
+    Status::SUCCESS
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn sgx_get_enclave_file_handle(address: usize, target: Option<&mut c_int>) -> Status {
+    let enclave = registry::all().find(|enclave| enclave.range().contains(&address));
+    let (Some(enclave), Some(target)) = (enclave, target) else {
+        return Status::INVALID_PARAMETER;
+    };
+    let Some(descriptor) = enclave.descriptor() else {
+        return Status::FEATURE_NOT_SUPPORTED;
+    };
+    *target = descriptor;
+    Status::SUCCESS
+}
+
+/// `motte_buffer_t`.
+#[derive(Default)]
+#[repr(C)]
+struct Buffer {
+    base: usize,
+    size: usize,
+}
+
+impl Buffer {
+    fn of(enclave: &Enclave) -> Self {
+        Self {
+            base: enclave.memory.buffer.start,
+            size: enclave.memory.buffer.len(),
+        }
+    }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn motte_buffer_of(id: u64) -> Buffer {
+    if !ANY_BUFFER.load(Ordering::Relaxed) {
+        return Buffer::default();
+    }
+    registry::get(id)
+        .map(|enclave| Buffer::of(&enclave))
+        .unwrap_or_default()
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn motte_buffer_around(address: usize) -> Buffer {
+    if !ANY_BUFFER.load(Ordering::Relaxed) {
+        return Buffer::default();
+    }
+    let around = |enclave: &Enclave| {
+        enclave
+            .memory
+            .buffer
+            .contains(&address)
+            .then(|| Buffer::of(enclave))
+    };
+    // The caller's own enclave first: it may be one that is being destroyed, and so has no id.
+    (HostThread::current()
+        .calls()
+        .next()
+        .and_then(|call| around(call.enclave)))
+    .or_else(|| registry::all().find_map(|enclave| around(&enclave)))
+    .unwrap_or_default()
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn motte_buffer_alloc(id: u64, size: usize) -> usize {
+    registry::get(id)
+        .and_then(|enclave| enclave.memory.allocate(size))
+        .unwrap_or(0)
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn motte_buffer_free(id: u64, block: usize) {
+    // SAFETY: the header asks this of the caller.
+    registry::get(id).inspect(|enclave| unsafe { enclave.memory.free(block) });
+}

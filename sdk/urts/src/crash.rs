@@ -1,0 +1,106 @@
+//! Telling the user why an enclave crashed.
+
+use std::fmt::Write;
+
+use motte_abi::PAGE_SIZE;
+use motte_abi::call::{CrashReport, Status, command};
+
+use crate::call::{Call, Fault};
+use crate::{SIMULATION, backtrace, error::tell, gate};
+
+/// How much of the stack a backtrace looks at.
+const STACK_SAMPLE: usize = 256 << 10;
+
+/// Ends the enclave after a fault that it did not survive, and passes `status` on.
+#[cold]
+pub fn announce(call: &Call, fault: Fault, status: Status) -> Status {
+    let enclave = call.enclave;
+    let is_first = enclave.health().is_ok();
+    let is_lost = status == Status::ENCLAVE_LOST;
+    enclave.fail(if is_lost {
+        status
+    } else {
+        Status::ENCLAVE_CRASHED
+    });
+    let name = enclave.file.display();
+    if is_lost {
+        tell(format_args!(
+            "{name} is lost: the monitor refuses to enter it"
+        ));
+        return status;
+    }
+    if is_first && is_stray(call, fault) {
+        tell(format_args!(
+            "{name} touched its application's memory at {:#x}, but reaches only its marshalling \
+             buffer. Take user_check memory from motte_buffer_alloc, or set \
+             <HostMemory>shared</HostMemory> (which mode p does not allow)",
+            fault.address,
+        ));
+    }
+    if is_first && enclave.identity.is_debug() {
+        let evidence = inspect(call);
+        let cause = cause(evidence.as_ref().map(|(report, _)| report), fault, status);
+        let mut text = format!("{name} crashed: {cause}");
+        if let Some((report, stack)) = evidence {
+            let file = std::fs::read(&enclave.file).unwrap_or_default();
+            let frames = backtrace::describe(&file, enclave.range(), &report, &stack);
+            for (depth, frame) in frames.iter().enumerate() {
+                let _ = write!(text, "\n  #{depth} {frame}");
+            }
+        }
+        tell(text);
+    }
+    // A hostile enclave chooses the status, and must not make a crash look like success.
+    if status == Status::STACK_OVERRUN {
+        status
+    } else {
+        Status::ENCLAVE_CRASHED
+    }
+}
+
+fn is_stray(call: &Call, fault: Fault) -> bool {
+    !SIMULATION
+        && call.enclave.memory.has_buffer()
+        && fault.signal == libc::SIGSEGV
+        && fault.address >= PAGE_SIZE
+        && !call.enclave.range().contains(&fault.address)
+}
+
+fn inspect(call: &Call) -> Option<(CrashReport, Vec<u8>)> {
+    let memory = &call.enclave.memory;
+    let room = STACK_SAMPLE.min(
+        memory
+            .largest_block()
+            .checked_sub(size_of::<CrashReport>())?,
+    );
+    let block = memory.allocate(size_of::<CrashReport>() + room)?;
+    let door = &call.enclave.doors[call.index];
+    // SAFETY: this thread holds the TCS. The block is written first, so that its pages are present,
+    // and nothing is read beyond it whatever the report says.
+    unsafe {
+        (block as *mut u8).write_bytes(0, size_of::<CrashReport>() + room);
+        let answer = gate::enter(command::INSPECT, block, 0, door, room, 0);
+        let report = (block as *const CrashReport).read_volatile();
+        let mut stack = vec![0; room.min(report.stack_size as usize)];
+        stack
+            .as_mut_ptr()
+            .copy_from((block + size_of::<CrashReport>()) as *const u8, stack.len());
+        memory.free(block);
+        (answer.value == 0).then_some((report, stack))
+    }
+}
+
+fn cause(report: Option<&CrashReport>, fault: Fault, status: Status) -> String {
+    match fault.signal {
+        _ if status == Status::STACK_OVERRUN => "stack overflow; raise <StackMaxSize>".into(),
+        _ if report.is_some_and(|report| report.aborted != 0) => "it called abort".into(),
+        libc::SIGILL => "invalid instruction (CPUID and SYSCALL are invalid in an enclave)".into(),
+        libc::SIGFPE => "arithmetic exception".into(),
+        libc::SIGTRAP => "breakpoint".into(),
+        libc::SIGBUS => "bus error".into(),
+        _ => format!(
+            "bad memory access in page {:#x}",
+            fault.address & !(PAGE_SIZE - 1)
+        ),
+    }
+}

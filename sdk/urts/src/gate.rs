@@ -1,0 +1,161 @@
+//! EENTER, and the way back. [`motte_abi::call`] describes the registers.
+
+use std::arch::x86_64::__cpuid;
+use std::arch::{asm, global_asm};
+use std::mem::offset_of;
+
+use motte_abi::leaf::{CPUID_LEAF, CPUID_SIGNATURE, EENTER, Gate};
+
+use crate::SIMULATION;
+
+/// The way into one TCS.
+#[repr(C)]
+pub struct Door {
+    pub tcs: usize,
+    /// The code that enters it.
+    pub gate: usize,
+    /// In simulation, OENTRY's address.
+    pub entry: usize,
+}
+
+/// RDI and RSI at EEXIT.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Exit {
+    pub reason: i64,
+    pub value: usize,
+}
+
+unsafe extern "C" {
+    /// Enters the enclave, and returns at its next EEXIT. The caller must hold the TCS.
+    #[link_name = "motte_enter"]
+    pub fn enter(
+        command: i64,
+        argument: usize,
+        area: usize,
+        door: &Door,
+        area_size: usize,
+        flags: u64,
+    ) -> Exit;
+}
+
+macro_rules! label {
+    ($name:literal) => {{
+        let address: usize;
+        // SAFETY: only computes an address.
+        unsafe {
+            asm!(concat!("lea {}, [rip + ", $name, "]"), out(reg) address, options(pure, nomem, nostack));
+        }
+        address
+    }};
+}
+
+fn instruction(gate: Gate) -> usize {
+    match gate {
+        Gate::Enclu => label!("motte_gate_enclu"),
+        Gate::Vmmcall => label!("motte_gate_vmmcall"),
+        Gate::Vmcall => label!("motte_gate_vmcall"),
+    }
+}
+
+const GATES: [Gate; 3] = [Gate::Enclu, Gate::Vmmcall, Gate::Vmcall];
+
+/// The best value of [`Door::gate`] on this machine.
+pub fn fastest() -> usize {
+    if SIMULATION {
+        return label!("motte_gate_simulated");
+    }
+    let answer = __cpuid(CPUID_LEAF);
+    let signature = [answer.ebx, answer.ecx, answer.edx].map(u32::to_le_bytes);
+    let is_named = |gate: &Gate| *gate as u32 == answer.eax;
+    let named = GATES.into_iter().find(is_named);
+    instruction(
+        named
+            .filter(|_| *signature.as_flattened() == CPUID_SIGNATURE)
+            .unwrap_or(Gate::Enclu),
+    )
+}
+
+/// Whether `rip` is where asynchronous exits arrive.
+pub fn is_aep(rip: usize) -> bool {
+    GATES.into_iter().any(|gate| instruction(gate) == rip)
+}
+
+/// Code that makes [`enter`] return RDI and RSI, given the RSP that EENTER saw.
+pub fn way_back() -> usize {
+    if SIMULATION {
+        label!("motte_back_simulated")
+    } else {
+        label!("motte_back")
+    }
+}
+
+global_asm!(
+    r#"
+    // A gate's instruction is its own AEP: with RAX = ERESUME it resumes the enclave.
+    .macro gate instruction
+    .global motte_gate_\instruction
+    .hidden motte_gate_\instruction
+motte_gate_\instruction:
+    \instruction
+    jmp motte_back
+    .endm
+
+    .text
+    .global motte_enter, motte_back, motte_gate_simulated, motte_back_simulated
+    .hidden motte_enter, motte_back, motte_gate_simulated, motte_back_simulated
+    .type motte_enter, @function
+motte_enter:
+    .cfi_startproc
+    .irp register, rbp, rbx, r12, r13, r14, r15
+    push \register
+    .cfi_adjust_cfa_offset 8
+    .cfi_rel_offset \register, 0
+    .endr
+    push rax
+    .cfi_adjust_cfa_offset 8
+    stmxcsr [rsp]
+    fnstcw [rsp + 4]
+    mov r10, rcx
+    mov rbx, [r10 + {tcs}]
+    mov rcx, [r10 + {gate}]
+    mov eax, {eenter}
+    jmp rcx
+
+    gate enclu
+    gate vmmcall
+    gate vmcall
+
+motte_gate_simulated:
+    mov r15, [r10 + {entry}]
+    mov r14, rdi
+    mov rdi, rbx
+    call {simulate_entry}
+    mov rdi, r14
+    lea rcx, [rip + motte_back_simulated]
+    jmp r15
+motte_back_simulated:
+    call {simulate_exit}
+
+    // Only RSP can be relied on here.
+motte_back:
+    cld
+    ldmxcsr [rsp]
+    fldcw [rsp + 4]
+    mov rax, rdi
+    mov rdx, rsi
+    .irp register, rcx, r15, r14, r13, r12, rbx, rbp
+    pop \register
+    .cfi_adjust_cfa_offset -8
+    .endr
+    ret
+    .cfi_endproc
+    .size motte_enter, . - motte_enter
+    "#,
+    tcs = const offset_of!(Door, tcs),
+    gate = const offset_of!(Door, gate),
+    entry = const offset_of!(Door, entry),
+    eenter = const EENTER,
+    simulate_entry = sym crate::simulation::segment::enter,
+    simulate_exit = sym crate::simulation::segment::leave,
+);

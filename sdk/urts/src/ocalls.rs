@@ -1,0 +1,117 @@
+//! The untrusted halves of `sgx_tstdc.edl` and `sgx_pthread.edl`. A TCS's address names a thread.
+
+use std::ffi::c_int;
+use std::time::Duration;
+
+use motte_abi::call::{NEW_THREAD, Status, command};
+
+use crate::call::{self, Request};
+use crate::{enclave::Enclave, host_thread::HostThread, pool::Seat, registry};
+
+fn with_seat(tcs: usize, action: impl Fn(&Enclave, &Seat) -> Status) -> Status {
+    let attempt = |enclave: &Enclave| Some(action(enclave, enclave.seat(tcs)?));
+    // The worker of a switchless OCALL is in no ECALL.
+    let current = HostThread::current().calls().next();
+    (current.and_then(|call| attempt(call.enclave)))
+        .or_else(|| registry::all().find_map(|enclave| attempt(&enclave)))
+        .unwrap_or(Status::INVALID_PARAMETER)
+}
+
+fn wait(tcs: usize, limit: Option<Duration>) -> Status {
+    with_seat(tcs, |enclave, seat| match enclave.health() {
+        Ok(()) if seat.wait(limit) => Status::SUCCESS,
+        Ok(()) => Status::UNEXPECTED,
+        Err(status) => status,
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn sgx_oc_cpuidex(registers: Option<&mut [u32; 4]>, leaf: c_int, subleaf: c_int) {
+    let found = std::arch::x86_64::__cpuid_count(leaf as u32, subleaf as u32);
+    if let Some(registers) = registers {
+        *registers = [found.eax, found.ebx, found.ecx, found.edx];
+    }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn sgx_thread_wait_untrusted_event_ocall(own: usize) -> Status {
+    wait(own, None)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn sgx_thread_set_untrusted_event_ocall(waiter: usize) -> Status {
+    with_seat(waiter, |_, seat| {
+        seat.wake();
+        Status::SUCCESS
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn sgx_thread_setwait_untrusted_events_ocall(waiter: usize, own: usize) -> Status {
+    match sgx_thread_set_untrusted_event_ocall(waiter) {
+        Status::SUCCESS => wait(own, None),
+        failure => failure,
+    }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn sgx_thread_set_multiple_untrusted_events_ocall(
+    waiters: *const usize,
+    count: usize,
+) -> Status {
+    if waiters.is_null() {
+        return Status::INVALID_PARAMETER;
+    }
+    // SAFETY: the bridge has checked that the array is this long.
+    let wake = |index| sgx_thread_set_untrusted_event_ocall(unsafe { waiters.add(index).read() });
+    (0..count)
+        .map(wake)
+        .find(|&status| status != Status::SUCCESS)
+        .unwrap_or(Status::SUCCESS)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn pthread_wait_timeout_ocall(own: usize, seconds: u64) -> Status {
+    wait(own, (seconds != 0).then(|| Duration::from_secs(seconds)))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn pthread_wakeup_ocall(waiter: usize) -> Status {
+    sgx_thread_set_untrusted_event_ocall(waiter)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn pthread_create_ocall(own: usize) -> Status {
+    // OCALLs run on this stack, and C code expects as much of it as glibc gives.
+    const STACK_SIZE: usize = 8 << 20;
+
+    let Some(enclave) = registry::all().find(|enclave| enclave.seat(own).is_some()) else {
+        return Status::INVALID_PARAMETER;
+    };
+    let Some(claim) = enclave.pool.claim_for_enclave_thread() else {
+        return Status::OUT_OF_TCS;
+    };
+    let handle = enclave.clone();
+    let body = move || {
+        let ocalls = handle.latest_ocalls();
+        let request = Request {
+            command: command::PTHREAD,
+            argument: 0,
+            flags: NEW_THREAD,
+            ocalls,
+        };
+        let thread = HostThread::current();
+        thread.id();
+        // SAFETY: the table is one that the application has used with this enclave.
+        let _ = unsafe { call::root(&handle, thread, claim, None, request) };
+    };
+    if std::thread::Builder::new()
+        .stack_size(STACK_SIZE)
+        .spawn(body)
+        .is_err()
+    {
+        enclave.pool.release(claim.index, None);
+        return Status::OUT_OF_MEMORY;
+    }
+    Status::SUCCESS
+}

@@ -1,0 +1,173 @@
+//! Which host thread holds which TCS, and the event that each TCS can wait for.
+//!
+//! A forked child maps the same enclave as its parent, so this table is shared with it.
+
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::{Duration, Instant};
+
+use crate::error::Result;
+use crate::mapping::{Mapping, READ_WRITE};
+
+const FREE: u32 = 0;
+/// With a thread id: that thread is in an ECALL. Without this bit, the TCS is only bound to it.
+const IN_USE: u32 = 1 << 31;
+/// The holder of a TCS that runs one of the enclave's own threads. No thread id is this large.
+const ENCLAVE_THREAD: u32 = u32::MAX;
+
+#[repr(C, align(64))]
+pub struct Seat {
+    holder: AtomicU32,
+    /// A binary semaphore: a wake-up that comes before the wait is not lost.
+    event: AtomicU32,
+}
+
+pub struct Pool {
+    memory: Mapping,
+    count: usize,
+}
+
+/// A TCS that the caller may enter.
+#[derive(Clone, Copy)]
+pub struct Claim {
+    pub index: usize,
+    /// Whether it was last used by another thread.
+    pub is_new: bool,
+}
+
+impl Pool {
+    pub fn new(count: usize) -> Result<Self> {
+        let sharing = if crate::SIMULATION {
+            libc::MAP_PRIVATE
+        } else {
+            libc::MAP_SHARED
+        };
+        let memory = Mapping::anonymous(count * size_of::<Seat>(), READ_WRITE, sharing)?;
+        Ok(Self { memory, count })
+    }
+
+    pub fn seats(&self) -> &[Seat] {
+        // SAFETY: the mapping holds this many seats, for which zeros are valid.
+        unsafe { std::slice::from_raw_parts(self.memory.start as *const Seat, self.count) }
+    }
+
+    /// The first seat held by `from`, looking at `hint` first, now held by `to`.
+    #[inline]
+    fn take(&self, hint: usize, from: u32, to: u32) -> Option<usize> {
+        let take = |seat: &Seat| {
+            seat.holder.load(Ordering::Relaxed) == from
+                && seat
+                    .holder
+                    .compare_exchange(from, to, Ordering::Acquire, Ordering::Relaxed)
+                    .is_ok()
+        };
+        match self.seats().get(hint) {
+            Some(seat) if take(seat) => Some(hint),
+            _ => self.seats().iter().position(take),
+        }
+    }
+
+    /// The TCS that is bound to `thread`, if the enclave `binds` any, or else a free one.
+    #[inline]
+    pub fn claim(&self, thread: u32, binds: bool, hint: usize) -> Option<Claim> {
+        if binds && let Some(index) = self.take(hint, thread, thread | IN_USE) {
+            return Some(Claim {
+                index,
+                is_new: false,
+            });
+        }
+        self.take(hint, FREE, thread | IN_USE).map(|index| Claim {
+            index,
+            is_new: true,
+        })
+    }
+
+    /// Any TCS that is not in an ECALL, even one that is bound to another thread.
+    pub fn seize(&self, thread: u32) -> Option<Claim> {
+        self.claim(thread, true, 0).or_else(|| {
+            let idle = |holder: u32| (holder & IN_USE == 0).then_some(thread | IN_USE);
+            let take = |seat: &Seat| {
+                seat.holder
+                    .fetch_update(Ordering::Acquire, Ordering::Relaxed, idle)
+                    .is_ok()
+            };
+            self.seats().iter().position(take).map(|index| Claim {
+                index,
+                is_new: true,
+            })
+        })
+    }
+
+    /// A TCS for `pthread_create`. A thread that has just been joined may still be on its way
+    /// out, so this waits a little while such threads exist.
+    pub fn claim_for_enclave_thread(&self) -> Option<Claim> {
+        let deadline = Instant::now() + Duration::from_secs(1);
+        loop {
+            let may_free = self
+                .seats()
+                .iter()
+                .any(|seat| seat.holder.load(Ordering::Relaxed) == ENCLAVE_THREAD);
+            if let Some(index) = self.take(0, FREE, ENCLAVE_THREAD) {
+                return Some(Claim {
+                    index,
+                    is_new: true,
+                });
+            }
+            if !may_free || Instant::now() > deadline {
+                return None;
+            }
+            std::thread::sleep(Duration::from_micros(100));
+        }
+    }
+
+    /// Ends a root ECALL. The TCS stays bound to `thread`, if one is given.
+    #[inline]
+    pub fn release(&self, index: usize, thread: Option<u32>) {
+        self.seats()[index]
+            .holder
+            .store(thread.unwrap_or(FREE), Ordering::Release);
+    }
+
+    /// Frees what is bound to a thread that is ending.
+    pub fn unbind(&self, thread: u32) {
+        while self.take(0, thread, FREE).is_some() {}
+    }
+}
+
+impl Seat {
+    pub fn wake(&self) {
+        if self.event.swap(1, Ordering::Release) == 0 {
+            self.futex(libc::FUTEX_WAKE, 1, None);
+        }
+    }
+
+    /// Returns false if the time ran out.
+    pub fn wait(&self, limit: Option<Duration>) -> bool {
+        let deadline = limit.and_then(|limit| Instant::now().checked_add(limit));
+        while self.event.swap(0, Ordering::Acquire) == 0 {
+            let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
+            if left.is_some_and(|left| left.is_zero()) {
+                return false;
+            }
+            self.futex(libc::FUTEX_WAIT, 0, left);
+        }
+        true
+    }
+
+    fn futex(&self, operation: i32, value: u32, limit: Option<Duration>) {
+        let limit = limit.map(|limit| libc::timespec {
+            tv_sec: limit.as_secs() as _,
+            tv_nsec: limit.subsec_nanos().into(),
+        });
+        let limit = limit.as_ref().map_or(std::ptr::null(), std::ptr::from_ref);
+        // SAFETY: both pointers are valid during the call.
+        unsafe {
+            libc::syscall(
+                libc::SYS_futex,
+                self.event.as_ptr(),
+                operation,
+                value,
+                limit,
+            )
+        };
+    }
+}

@@ -1,0 +1,73 @@
+//! An asynchronous exit and ERESUME, made from a signal's context. The kernel keeps the vector
+//! state in the signal's frame meanwhile.
+
+use libc::{REG_CR2, REG_EFL, REG_ERR, REG_RIP, REG_TRAPNO, greg_t};
+use motte_abi::layout::SSA_ABOVE_TCS;
+use motte_abi::sgx::{ExInfo, GprSgx, Secs};
+
+use super::segment::SimulatedTcs;
+use crate::call::Call;
+
+/// Where a signal's context has each register of GPRSGX.
+const ORDER: [i32; 16] = {
+    use libc::*;
+    [
+        REG_RAX, REG_RCX, REG_RDX, REG_RBX, REG_RSP, REG_RBP, REG_RSI, REG_RDI, REG_R8, REG_R9,
+        REG_R10, REG_R11, REG_R12, REG_R13, REG_R14, REG_R15,
+    ]
+};
+
+fn places(call: &Call) -> (*mut SimulatedTcs, *mut GprSgx) {
+    let tcs = call.enclave.doors[call.index].tcs;
+    let frame_end = tcs + SSA_ABOVE_TCS as usize + call.enclave.identity.ssa_frame_size;
+    (tcs as _, (frame_end as *mut GprSgx).wrapping_sub(1))
+}
+
+/// Saves the interrupted registers in SSA frame 0, and returns the host's RSP.
+pub fn exit(call: &Call, registers: &[greg_t; 23]) -> usize {
+    let register = |index: i32| registers[index as usize] as u64;
+    let has_details = call.enclave.identity.misc_select & Secs::MISC_EXINFO != 0;
+    let vector = register(REG_TRAPNO) as u32;
+    let exit_info = match vector {
+        3 => GprSgx::EXIT_VALID | GprSgx::EXIT_SOFTWARE | vector,
+        0 | 1 | 5 | 6 | 16 | 17 | 19 => GprSgx::EXIT_VALID | GprSgx::EXIT_HARDWARE | vector,
+        13 | 14 if has_details => GprSgx::EXIT_VALID | GprSgx::EXIT_HARDWARE | vector,
+        _ => 0,
+    };
+    let state = GprSgx {
+        gprs: zerocopy::transmute!(ORDER.map(register)),
+        rflags: register(REG_EFL),
+        rip: register(REG_RIP),
+        exit_info,
+        ..GprSgx::default()
+    };
+    let address = if vector == 14 { register(REG_CR2) } else { 0 };
+    let details = ExInfo {
+        address,
+        error_code: register(REG_ERR) as u32,
+        reserved: 0,
+    };
+    let (tcs, saved) = places(call);
+    // SAFETY: this thread holds the TCS, whose pages are ordinary memory.
+    unsafe {
+        saved.write(state);
+        saved.cast::<ExInfo>().sub(1).write(details);
+        (*tcs).cssa = 1;
+        (*tcs).host_rsp
+    }
+}
+
+/// Makes the signal return to what SSA frame 0 now holds.
+pub fn resume(call: &Call, registers: &mut [greg_t; 23]) {
+    let (tcs, saved) = places(call);
+    // SAFETY: this thread holds the TCS, whose pages are ordinary memory.
+    let saved = unsafe {
+        (*tcs).cssa = 0;
+        saved.read()
+    };
+    let general: [u64; 16] = zerocopy::transmute!(saved.gprs);
+    let special = [(REG_EFL, saved.rflags), (REG_RIP, saved.rip)];
+    for (index, value) in ORDER.into_iter().zip(general).chain(special) {
+        registers[index as usize] = value as greg_t;
+    }
+}

@@ -1,0 +1,63 @@
+//! `SGX_MODE=SIM`: an enclave as ordinary memory of the process. It protects nothing.
+
+pub mod exception;
+#[cfg(feature = "simulation")]
+mod interpose;
+mod leaves;
+pub mod segment;
+
+use std::ffi::CString;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use motte_abi::call::Status;
+use motte_abi::sgx::{ErrorCode, PageType, SecInfo};
+
+pub use leaves::leaf;
+
+use crate::error::{Error, Result};
+use crate::mapping::{Mapping, READ_WRITE, protection};
+
+/// Stands in for EADD and EINIT.
+pub fn load(image: &motte_image::Enclave, space: &Mapping) -> Result<()> {
+    if image.measure() != image.sigstruct().enclave_hash {
+        return Err(Error::from(ErrorCode::InvalidMeasurement));
+    }
+    if !is_x86_feature_detected!("xsave") || !is_x86_feature_detected!("rdrand") {
+        return Err(Error::new(
+            Status::NO_DEVICE,
+            "simulation needs a CPU with XSAVE and RDRAND",
+        ));
+    }
+    segment::detect();
+    for run in image.runs() {
+        let (offset, size) = (run.offset as usize, run.size as usize);
+        let info = SecInfo {
+            flags: run.secinfo_flags,
+            reserved: [0; 56],
+        };
+        space.protect(offset, size, READ_WRITE)?;
+        if info.page_type() == Some(PageType::Reg) {
+            let target = (space.start + offset) as *mut u8;
+            // SAFETY: the run's pages have just been made writable, and its content fits them.
+            unsafe { target.copy_from_nonoverlapping(run.content.as_ptr(), run.content.len()) };
+        }
+        space.protect(offset, size, protection(&info))?;
+    }
+    Ok(())
+}
+
+/// Lets `sgx-gdb` load the enclave's symbols.
+pub fn tell_debugger(file: &Path, base: usize) {
+    let file = std::path::absolute(file).ok();
+    if let Some(name) = file.and_then(|file| CString::new(file.as_os_str().as_bytes()).ok()) {
+        motte_enclave_loaded(name.as_ptr(), base);
+    }
+}
+
+/// `sgx-gdb` has a breakpoint here.
+#[unsafe(no_mangle)]
+#[unsafe(naked)]
+extern "C" fn motte_enclave_loaded(file: *const std::ffi::c_char, base: usize) {
+    std::arch::naked_asm!("ret")
+}

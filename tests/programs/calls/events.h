@@ -1,0 +1,1 @@
+enum { CONSTRUCTED = 1, DESTRUCTED = 2 };

@@ -1,0 +1,1 @@
+calls.in_simulation := ./app && MOTTE_HOST_MEMORY=buffer ./app
