@@ -35,7 +35,7 @@ typedef __WCHAR_TYPE__ wchar_t;
 
 #ifndef NULL
 #ifdef __cplusplus
-#define NULL __null
+#define NULL 0 /* not __null: applications depend on its type being int */
 #else
 #define NULL ((void *)0)
 #endif
