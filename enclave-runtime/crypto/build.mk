@@ -43,3 +43,12 @@ ALL += $(TCRYPTO)
 
 .PHONY: tcrypto
 tcrypto: $(TCRYPTO)
+
+$(TCRYPTO_OUT)/against-openssl: enclave-runtime/crypto/tests/against_openssl.c $(TCRYPTO)
+	@$(CC) $(TCRYPTO_CFLAGS) -o $@ $< $(TCRYPTO) $(TCRYPTO_LIBRARIES)
+
+HOST_TESTS += test-tcrypto
+.PHONY: test-tcrypto
+test-tcrypto: $(TCRYPTO_OUT)/against-openssl $(SDK)/lib64/libsgx_tservice.a
+	@$<
+	@enclave-runtime/crypto/tests/archive.sh $(TCRYPTO) $(filter %.a,$^)
