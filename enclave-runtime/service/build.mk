@@ -22,3 +22,11 @@ ALL += $(TSERVICE) $(KEY_EXCHANGE)
 
 .PHONY: tservice
 tservice: $(TSERVICE) $(KEY_EXCHANGE)
+
+$(TSERVICE_OUT)/sample-test: enclave-runtime/service/tests/sample.c $(TSERVICE_OUT)/seal.o $(TCRYPTO)
+	@$(CC) $(TCRYPTO_CFLAGS) -o $@ $< $(TSERVICE_OUT)/seal.o $(TCRYPTO)
+
+HOST_TESTS += test-sealed-sample
+.PHONY: test-sealed-sample
+test-sealed-sample: $(TSERVICE_OUT)/sample-test
+	@$< <enclave-runtime/service/tests/sealed-v0.bin
