@@ -1,0 +1,164 @@
+/* app streams | app tampering STRIDE | app interruptions STRIDE | app sample FILE
+ * A stride of 1 tries every byte, node or call. */
+#include <errno.h>
+#include <pthread.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "files.h"
+
+static int open_error(const char *path, const char *mode, const void *key)
+{
+    uint64_t file;
+    int error = try_open(path, mode, key, &file);
+    CHECK(error || !query(file, CLOSE));
+    return error;
+}
+
+static void check_opening(void)
+{
+    static const char *const bad_modes[] = {"", "+", "rw", "rbb", "r++", "rt", "wx"};
+    for (size_t i = 0; i < sizeof bad_modes / sizeof *bad_modes; i++)
+        CHECK_EQUAL(open_error("file", bad_modes[i], KEY), EINVAL);
+    char long_name[260] = {0};
+    CHECK_EQUAL(open_error(memset(long_name, 'n', 259), "w", KEY), ENAMETOOLONG);
+    CHECK_EQUAL(open_error("folder/", "w", KEY), EINVAL);
+    CHECK_EQUAL(open_error("folder/file", "w", KEY), ENOENT);
+    CHECK_EQUAL(open_error("file", "r+", KEY), ENOENT);
+    CHECK_EQUAL(open_error("file", "ab+", KEY), 0);
+    CHECK_EQUAL(open_error("file", "r", "another key....."), SGX_ERROR_MAC_MISMATCH);
+    CHECK_EQUAL(open_error("file", "r", NULL), EINVAL);
+    CHECK(!mkdir("a folder", 0700) && !rename("file", "a folder/file"));
+
+    const char *path = "a folder/file";
+    uint64_t file = must_open(path, "r");
+    CHECK(!open_error(path, "rb", KEY) && open_error(path, "r+", KEY) == EWOULDBLOCK);
+    CHECK(open_error(path, "w", KEY) == EWOULDBLOCK && !query(file, CLOSE));
+    file = must_open(path, "w");
+    CHECK(open_error(path, "r", KEY) == EWOULDBLOCK && !query(file, CLOSE));
+
+    int error;
+    CHECK(!file_open(enclave, &error, path, "r", KEY, 47 * NODE, &file) && error == EINVAL);
+    CHECK(!file_open(enclave, &error, path, "r", KEY, 48 * NODE + 1, &file) && error == EINVAL);
+    CHECK(!file_open(enclave, &error, path, "r", KEY, 999 * NODE, &file) && !query(file, CLOSE));
+    CHECK(!file_remove(enclave, &error, path) && !error && !rmdir("a folder"));
+    CHECK(!file_remove(enclave, &error, path) && error == ENOENT);
+    CHECK(!check_arguments(enclave, &error, (uint64_t)&file));
+    CHECK_EQUAL(error, 0);
+}
+
+static void check_modes(void)
+{
+    char text[16];
+    uint64_t file = must_open("modes", "w");
+    CHECK(write_bytes(file, "abc", 3) == 3 && !seek(file, 0, SEEK_SET));
+    CHECK(!read_bytes(file, text, 1) && query(file, ERROR) == EACCES && !query(file, CLEAR_ERROR));
+    CHECK(seek(file, 4, SEEK_SET) == -1 && seek(file, -1, SEEK_CUR) == -1 && seek(file, 0, 3) == -1);
+    CHECK(seek(file, INT64_MIN, SEEK_END) == -1 && query(file, ERROR) == EINVAL && !query(file, CLOSE));
+
+    file = must_open("modes", "a");
+    CHECK(query(file, TELL) == 3 && !seek(file, 0, SEEK_SET) && write_bytes(file, "d", 1) == 1);
+    CHECK(!query(file, CLOSE));
+    file = must_open("modes", "a+");
+    CHECK(read_bytes(file, text, 4) == 4 && !memcmp(text, "abcd", 4) && !query(file, AT_END));
+    CHECK(!read_bytes(file, text, 1) && query(file, AT_END) && !query(file, ERROR));
+    CHECK(!seek(file, -1, SEEK_END) && !query(file, AT_END) && !query(file, CLOSE));
+    file = must_open("modes", "r");
+    CHECK(!write_bytes(file, "x", 1) && query(file, ERROR) == EACCES && !query(file, CLOSE));
+}
+
+/* Random operations on a file with three levels of index nodes, against a copy in memory. */
+static void check_against_model(void)
+{
+    enum { LARGEST = 14 << 20, SPAN = 3 * NODE };
+    bytes_t model = pattern(LARGEST, 0), source = pattern(SPAN + 256, 9);
+    model.size = 33 * 96 * NODE - 5;
+    store("model", model);
+    uint64_t file = must_open("model", "r+");
+    srandom(1);
+    for (int step = 0; step < 600; step++) {
+        size_t at = random() % 4 ? random() % model.size : model.size, size = 1 + random() % SPAN;
+        uint8_t found[SPAN];
+        CHECK(!seek(file, at, SEEK_SET));
+        if (step % 200 == 199) {
+            CHECK(!query(file, step < 200 ? CLEAR_CACHE : CLOSE));
+            file = step < 200 ? file : must_open("model", "r+");
+        } else if (random() % 2) {
+            memcpy(model.data + at, source.data + random() % 256, size);
+            CHECK_EQUAL(write_bytes(file, model.data + at, size), size);
+            model.size = at + size > model.size ? at + size : model.size;
+        } else {
+            size_t expected = size < model.size - at ? size : model.size - at;
+            CHECK(read_bytes(file, found, size) == expected && !memcmp(found, model.data + at, expected));
+        }
+    }
+    CHECK(!query(file, CLOSE) && !compare("model", model) && !remove("model"));
+}
+
+enum { THREADS = 3, RECORDS = 100, RECORD_SIZE = 1000 };
+static uint64_t shared_file;
+
+static void *append_records(void *letter)
+{
+    char record[RECORD_SIZE];
+    memset(record, *(char *)letter, sizeof record);
+    for (int i = 0; i < RECORDS; i++)
+        CHECK_EQUAL(write_bytes(shared_file, record, sizeof record), sizeof record);
+    return NULL;
+}
+
+static void check_threads(void)
+{
+    shared_file = must_open("threads", "a+");
+    pthread_t threads[THREADS];
+    for (int i = 0; i < THREADS; i++)
+        CHECK(!pthread_create(&threads[i], NULL, append_records, &"abc"[i]));
+    for (int i = 0; i < THREADS; i++)
+        CHECK(!pthread_join(threads[i], NULL));
+    CHECK(query(shared_file, TELL) == THREADS * RECORDS * RECORD_SIZE && !seek(shared_file, 0, SEEK_SET));
+    for (char record[RECORD_SIZE]; read_bytes(shared_file, record, sizeof record);)
+        CHECK(!memcmp(record, record + 1, sizeof record - 1));
+    CHECK(!query(shared_file, CLOSE));
+}
+
+static void check_moving_to_another_signer(void)
+{
+    uint64_t file;
+    uint8_t key[16], text[4];
+    int error;
+    CHECK(!try_open("sealed", "w", NULL, &file) && write_bytes(file, "abc", 3) && !query(file, CLOSE));
+    CHECK(!file_move_key(enclave, &error, "sealed", false, key) && !error);
+
+    sgx_enclave_id_t first = enclave;
+    enclave = load_enclave("other-signer.signed.so");
+    CHECK_EQUAL(open_error("sealed", "r", NULL), SGX_ERROR_MAC_MISMATCH);
+    CHECK(!file_move_key(enclave, &error, "sealed", true, key) && !error);
+    CHECK(!try_open("sealed", "r", NULL, &file) && read_bytes(file, text, 4) == 3);
+    CHECK(!memcmp(text, "abc", 3) && !query(file, CLOSE));
+    CHECK(!file_move_key(enclave, &error, "sealed", true, key) && error == SGX_ERROR_MAC_MISMATCH);
+    CHECK_OK(sgx_destroy_enclave(enclave));
+    enclave = first;
+    CHECK_EQUAL(open_error("sealed", "r", NULL), SGX_ERROR_MAC_MISMATCH);
+}
+
+int main(int argc, char **argv)
+{
+    enclave = load_enclave("enclave.signed.so");
+    if (argc == 3 && !strcmp(argv[1], "tampering")) {
+        check_tampering(atoi(argv[2]));
+    } else if (argc == 3 && !strcmp(argv[1], "interruptions")) {
+        check_interruptions(atoi(argv[2]));
+    } else if (argc == 3 && !strcmp(argv[1], "sample")) {
+        CHECK_EQUAL(compare(argv[2], pattern(NODE + 904, 1)), 0);
+    } else {
+        CHECK(argc == 2 && !strcmp(argv[1], "streams"));
+        check_opening();
+        check_modes();
+        check_against_model();
+        check_threads();
+        check_moving_to_another_signer();
+    }
+    CHECK_OK(sgx_destroy_enclave(enclave));
+    return 0;
+}

@@ -1,0 +1,106 @@
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "protected-fs_t.h"
+#include "sgx_thread.h"
+#include "sgx_tprotected_fs.h"
+
+#define REQUIRE(condition) do { if (!(condition)) return __LINE__; } while (0)
+
+_Static_assert(sizeof(sgx_thread_mutex_t) == 40, "the library's RawMutex has this size");
+
+int file_open(const char *path, const char *mode, const void *key, uint64_t cache_size,
+              uint64_t *file)
+{
+    *file = (uint64_t)(cache_size ? sgx_fopen_ex(path, mode, key, cache_size)
+                       : key      ? sgx_fopen(path, mode, key)
+                                  : sgx_fopen_auto_key(path, mode));
+    return *file ? 0 : errno;
+}
+
+int file_remove(const char *path)
+{
+    return sgx_remove(path) ? errno : 0;
+}
+
+int file_move_key(const char *path, int import_it, void *key)
+{
+    return (import_it ? sgx_fimport_auto_key(path, key) : sgx_fexport_auto_key(path, key)) ? errno : 0;
+}
+
+size_t file_read(uint64_t file, void *data, size_t size)
+{
+    return sgx_fread(data, 1, size, (SGX_FILE *)file);
+}
+
+size_t file_write(uint64_t file, const void *data, size_t size)
+{
+    return sgx_fwrite(data, 1, size, (SGX_FILE *)file);
+}
+
+int file_seek(uint64_t file, int64_t offset, int origin)
+{
+    return sgx_fseek((SGX_FILE *)file, offset, origin);
+}
+
+int64_t file_query(uint64_t file, enum query query)
+{
+    SGX_FILE *stream = (SGX_FILE *)file;
+    switch (query) {
+    case TELL:
+        return sgx_ftell(stream);
+    case FLUSH:
+        return sgx_fflush(stream);
+    case CLEAR_ERROR:
+        sgx_clearerr(stream);
+        /* fall through */
+    case ERROR:
+        return sgx_ferror(stream);
+    case AT_END:
+        return sgx_feof(stream);
+    case CLEAR_CACHE:
+        return sgx_fclear_cache(stream);
+    default:
+        return sgx_fclose(stream);
+    }
+}
+
+static int check_full_heap(SGX_FILE *file)
+{
+    void **taken = NULL;
+    for (size_t size = 1 << 20; size >= sizeof taken; size /= 2)
+        for (void **block; (block = malloc(size)); taken = block)
+            *block = taken;
+    char byte;
+    int refused = !sgx_fopen_auto_key("other", "w") && errno == ENOMEM &&
+                  !sgx_fread(&byte, 1, 1, file) && sgx_ferror(file) == ENOMEM;
+    for (void **next; taken; taken = next) {
+        next = *taken;
+        free(taken);
+    }
+    sgx_clearerr(file);
+    return refused && sgx_fread(&byte, 1, 1, file) == 1;
+}
+
+int check_arguments(uint64_t host_address)
+{
+    char items[12];
+    REQUIRE(!sgx_fopen_auto_key(NULL, "r") && errno == EINVAL && !sgx_fopen_auto_key("x", NULL));
+    REQUIRE(!sgx_fread(items, 1, 1, NULL) && sgx_ftell(NULL) == -1 && sgx_fclose(NULL) == EOF);
+    REQUIRE(sgx_fflush(NULL) == EOPNOTSUPP && sgx_ferror(NULL) == -1 && sgx_feof(NULL) == -1);
+
+    SGX_FILE *file = sgx_fopen_auto_key("arguments", "w+");
+    REQUIRE(file && !sgx_fset_parallel_level(file, 4) && sgx_fset_parallel_level(file, 0) == 1);
+    REQUIRE(sgx_fwrite("0123456789", 5, 2, file) == 2 && !sgx_fseek(file, 0, SEEK_SET));
+    REQUIRE(!sgx_fread(items, 0, 1, file) && !sgx_fwrite(NULL, 1, 1, file) && !sgx_ferror(file));
+    REQUIRE(sgx_fread(items, 4, 3, file) == 2 && sgx_feof(file) && sgx_ftell(file) == 10);
+    REQUIRE(!sgx_fread((void *)host_address, 1, 1, file) && sgx_ferror(file) == EINVAL);
+    REQUIRE(!sgx_fwrite((void *)host_address, 1, 1, file));
+    REQUIRE(sgx_ferror(file) == SGX_ERROR_INVALID_PARAMETER);
+    REQUIRE(!sgx_fwrite(items, 1ull << 32, 1ull << 32, file) && sgx_ferror(file) == EINVAL);
+
+    REQUIRE(!sgx_fseek(file, 0, SEEK_SET) && !sgx_fclear_cache(file) && check_full_heap(file));
+    REQUIRE(!sgx_fclose(file) && !sgx_remove("arguments"));
+    return 0;
+}
