@@ -105,10 +105,17 @@ unsafe extern "C" fn sgx_fread(
     count: usize,
     stream: Option<&SgxFile>,
 ) -> usize {
-    transfer(items, size, count, stream, Error::EINVAL, |stream, bytes| {
-        // SAFETY: the caller lends this buffer, and it is not the host's memory.
-        stream.read(unsafe { slice::from_raw_parts_mut(items.cast(), bytes) })
-    })
+    transfer(
+        items,
+        size,
+        count,
+        stream,
+        Error::EINVAL,
+        |stream, bytes| {
+            // SAFETY: the caller lends this buffer, and it is not the host's memory.
+            stream.read(unsafe { slice::from_raw_parts_mut(items.cast(), bytes) })
+        },
+    )
 }
 
 #[unsafe(no_mangle)]
@@ -135,17 +142,23 @@ extern "C" fn sgx_ftell(stream: Option<&SgxFile>) -> i64 {
 
 #[unsafe(no_mangle)]
 extern "C" fn sgx_fseek(stream: Option<&SgxFile>, offset: i64, origin: i32) -> i32 {
-    with(stream, -1, |stream| stream.seek(offset, origin).map_or(-1, |()| 0))
+    with(stream, -1, |stream| {
+        stream.seek(offset, origin).map_or(-1, |()| 0)
+    })
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn sgx_fflush(stream: Option<&SgxFile>) -> i32 {
-    with(stream, Error::ENOTSUP.0, |stream| stream.flush().map_or(EOF, |()| 0))
+    with(stream, Error::ENOTSUP.0, |stream| {
+        stream.flush().map_or(EOF, |()| 0)
+    })
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn sgx_ferror(stream: Option<&SgxFile>) -> i32 {
-    with(stream, -1, |stream| stream.error().map_or(0, |error| error.0))
+    with(stream, -1, |stream| {
+        stream.error().map_or(0, |error| error.0)
+    })
 }
 
 #[unsafe(no_mangle)]
@@ -179,7 +192,13 @@ extern "C" fn sgx_remove(path: Text) -> i32 {
 }
 
 fn open_file(path: &Text, writable: bool, source: KeySource) -> Result<File> {
-    File::open(path.get()?, Disposition::Open, writable, source, DEFAULT_CACHE_NODES)
+    File::open(
+        path.get()?,
+        Disposition::Open,
+        writable,
+        source,
+        DEFAULT_CACHE_NODES,
+    )
 }
 
 #[unsafe(no_mangle)]

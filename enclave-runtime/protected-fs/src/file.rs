@@ -130,7 +130,8 @@ impl File {
             size: self.size,
             root: self.tree.write_back()?,
         };
-        self.header.store(&content, |node| self.tree.host.commit(node))?;
+        self.header
+            .store(&content, |node| self.tree.host.commit(node))?;
         self.uncommitted = false;
         Ok(())
     }

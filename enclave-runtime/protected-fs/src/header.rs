@@ -168,8 +168,8 @@ impl Header {
         }
         // The policy and masks of sgx_seal_data.
         let mut request = KeyRequest::new_zeroed();
-        request.key_name = 4;
-        request.key_policy = 2;
+        request.key_name = KeyRequest::NAME_SEAL;
+        request.key_policy = KeyRequest::POLICY_MRSIGNER;
         request.attribute_mask.flags = 0xff00_0000_0000_000b;
         request.misc_mask = 0xf000_0000;
         request.isv_svn = self.preamble.isv_svn.get();

@@ -51,7 +51,8 @@ impl HostFile {
     /// Replaces whatever is at `path`.
     pub fn create(path: &CStr, header: &Node) -> Result<Self> {
         // SAFETY: the path ends with NUL.
-        let stub = |result: &mut _| unsafe { u_sgxprotectedfs_create(result, path.as_ptr(), header) };
+        let stub =
+            |result: &mut _| unsafe { u_sgxprotectedfs_create(result, path.as_ptr(), header) };
         Self::from_result(ocall(stub)?)
     }
 
@@ -62,15 +63,21 @@ impl HostFile {
     }
 
     pub fn read(&self, number: u64, node: &mut Node) -> Result {
-        Error::check(ocall(|result| u_sgxprotectedfs_read(result, self.0, number, node))?)
+        Error::check(ocall(|result| {
+            u_sgxprotectedfs_read(result, self.0, number, node)
+        })?)
     }
 
     pub fn write(&self, number: u64, node: &Node) -> Result {
-        Error::check(ocall(|result| u_sgxprotectedfs_write(result, self.0, number, node))?)
+        Error::check(ocall(|result| {
+            u_sgxprotectedfs_write(result, self.0, number, node)
+        })?)
     }
 
     pub fn commit(&self, header: &Node) -> Result {
-        Error::check(ocall(|result| u_sgxprotectedfs_commit(result, self.0, header))?)
+        Error::check(ocall(|result| {
+            u_sgxprotectedfs_commit(result, self.0, header)
+        })?)
     }
 }
 

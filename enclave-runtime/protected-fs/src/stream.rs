@@ -66,7 +66,11 @@ impl Stream {
         let mode = Mode::parse(mode.to_bytes())?;
         let file = File::open(path, mode.disposition, mode.write, source, cache_nodes)?;
         Ok(Self {
-            position: if mode.append && !mode.read { file.size() } else { 0 },
+            position: if mode.append && !mode.read {
+                file.size()
+            } else {
+                0
+            },
             file,
             mode,
             at_end: false,
@@ -99,7 +103,9 @@ impl Stream {
                 return Err(Error::EACCES);
             }
             while done < buffer.len() && !stream.at_end {
-                let count = stream.file.read_some(stream.position, &mut buffer[done..])?;
+                let count = stream
+                    .file
+                    .read_some(stream.position, &mut buffer[done..])?;
                 stream.at_end = count == 0;
                 stream.position += count as u64;
                 done += count;

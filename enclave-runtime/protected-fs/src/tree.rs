@@ -57,7 +57,10 @@ impl NodeNumber {
     fn parent(self) -> Option<(Self, usize)> {
         let (group, link) = match ((self.0 - 1) / GROUP, (self.0 - 1) % GROUP) {
             (0, 0) => return None,
-            (group, 0) => ((group - 1) / INDEX_LINKS, DATA_LINKS + (group - 1) % INDEX_LINKS),
+            (group, 0) => (
+                (group - 1) / INDEX_LINKS,
+                DATA_LINKS + (group - 1) % INDEX_LINKS,
+            ),
             (group, place) => (group, place - 1),
         };
         Some((Self::index(group), link as usize))
@@ -66,7 +69,9 @@ impl NodeNumber {
 
 /// The size of the host's file for `size` bytes of content.
 pub fn stored_size(size: u64) -> u64 {
-    let last = size.checked_sub(1).map_or(0, |end| NodeNumber::holding(end).0);
+    let last = size
+        .checked_sub(1)
+        .map_or(0, |end| NodeNumber::holding(end).0);
     (last + 1) * NODE_SIZE as u64
 }
 
@@ -76,7 +81,9 @@ struct Plaintext(Box<[u64; NODE_SIZE / 8]>);
 impl Plaintext {
     fn zeroed() -> Result<Self> {
         let mut words = Vec::new();
-        words.try_reserve_exact(NODE_SIZE / 8).map_err(|_| Error::ENOMEM)?;
+        words
+            .try_reserve_exact(NODE_SIZE / 8)
+            .map_err(|_| Error::ENOMEM)?;
         words.resize(NODE_SIZE / 8, 0);
         words.try_into().map(Self).map_err(|_| Error::ENOMEM)
     }
