@@ -1,7 +1,7 @@
 /* app vectors STRIDE   checks every STRIDEth vector on stdin
  * app interface        checks error codes and new keys
  * app keygen BYTES     makes and uses an RSA key of that size
- * app speed            prints bytes per second on 16 KiB, for AES-128-GCM and then SHA-256 */
+ * app speed ALGORITHM  prints bytes per second on 16 KiB, for aes-128-gcm or sha256 */
 #include <string.h>
 #include <time.h>
 
@@ -57,9 +57,8 @@ int main(int argc, char **argv)
     } else if (argc == 2 && !strcmp(argv[1], "interface")) {
         CHECK_INSIDE(check_interface);
     } else {
-        CHECK(argc == 2 && !strcmp(argv[1], "speed"));
-        print_speed(1);
-        print_speed(0);
+        CHECK(argc == 3 && !strcmp(argv[1], "speed"));
+        print_speed(!strcmp(argv[2], "aes-128-gcm"));
     }
     CHECK_OK(sgx_destroy_enclave(enclave));
     return 0;

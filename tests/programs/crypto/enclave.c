@@ -3,9 +3,9 @@
 #include <string.h>
 
 #include "crypto_t.h"
+#include "require.h"
 #include "sgx_tcrypto.h"
 
-#define REQUIRE(condition) do { if (!(condition)) return __LINE__; } while (0)
 #define INVALID SGX_ERROR_INVALID_PARAMETER
 
 typedef struct {

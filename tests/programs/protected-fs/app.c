@@ -122,7 +122,7 @@ static void check_threads(void)
     CHECK(!query(shared_file, CLOSE));
 }
 
-static void check_moving_to_another_signer(void)
+static void check_moving_to_another_enclave(void)
 {
     uint64_t file;
     uint8_t key[16], text[4];
@@ -131,7 +131,7 @@ static void check_moving_to_another_signer(void)
     CHECK(!file_move_key(enclave, &error, "sealed", false, key) && !error);
 
     sgx_enclave_id_t first = enclave;
-    enclave = load_enclave("other-signer.signed.so");
+    enclave = load_enclave("other-product.signed.so");
     CHECK_EQUAL(open_error("sealed", "r", NULL), SGX_ERROR_MAC_MISMATCH);
     CHECK(!file_move_key(enclave, &error, "sealed", true, key) && !error);
     CHECK(!try_open("sealed", "r", NULL, &file) && read_bytes(file, text, 4) == 3);
@@ -157,7 +157,7 @@ int main(int argc, char **argv)
         check_modes();
         check_against_model();
         check_threads();
-        check_moving_to_another_signer();
+        check_moving_to_another_enclave();
     }
     CHECK_OK(sgx_destroy_enclave(enclave));
     return 0;

@@ -3,10 +3,9 @@
 #include <string.h>
 
 #include "protected-fs_t.h"
+#include "require.h"
 #include "sgx_thread.h"
 #include "sgx_tprotected_fs.h"
-
-#define REQUIRE(condition) do { if (!(condition)) return __LINE__; } while (0)
 
 _Static_assert(sizeof(sgx_thread_mutex_t) == 40, "the library's RawMutex has this size");
 

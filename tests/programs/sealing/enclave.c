@@ -1,10 +1,10 @@
 #include <string.h>
 
 #include "sealing_t.h"
+#include "require.h"
 #include "sgx_secure_align_api.h"
 #include "sgx_utils.h"
 
-#define REQUIRE(condition) do { if (!(condition)) return __LINE__; } while (0)
 #define INVALID SGX_ERROR_INVALID_PARAMETER
 
 static const uint8_t SECRET[] = "the combination is 31-4-15", LABEL[] = "safe";

@@ -1,0 +1,6 @@
+<EnclaveConfiguration>
+  <ProdID>1</ProdID>
+  <ISVSVN>1</ISVSVN>
+  <HeapMaxSize>0x10000</HeapMaxSize>
+  <StackMaxSize>0x10000</StackMaxSize>
+</EnclaveConfiguration>
