@@ -1,5 +1,5 @@
-/* app streams | app tampering STRIDE | app interruptions STRIDE | app sample FILE
- * A stride of 1 tries every byte, node or call. */
+/* app streams | app model GROUPS | app tampering STRIDE | app interruptions STRIDE |
+ * app sample FILE. A stride of 1 tries every byte, node or call. */
 #include <errno.h>
 #include <pthread.h>
 #include <string.h>
@@ -68,16 +68,16 @@ static void check_modes(void)
     CHECK(!write_bytes(file, "x", 1) && query(file, ERROR) == EACCES && !query(file, CLOSE));
 }
 
-/* Random operations on a file with three levels of index nodes, against a copy in memory. */
-static void check_against_model(void)
+/* Random operations against a copy in memory. A file of 33 groups grows a third level of index. */
+static void check_against_model(size_t groups)
 {
-    enum { LARGEST = 14 << 20, SPAN = 3 * NODE };
-    bytes_t model = pattern(LARGEST, 0), source = pattern(SPAN + 256, 9);
-    model.size = 33 * 96 * NODE - 5;
+    enum { STEPS = 600, SPAN = 3 * NODE };
+    bytes_t model = pattern(groups * 96 * NODE + STEPS * SPAN, 0), source = pattern(SPAN + 256, 9);
+    model.size = groups * 96 * NODE - 5;
     store("model", model);
     uint64_t file = must_open("model", "r+");
     srandom(1);
-    for (int step = 0; step < 600; step++) {
+    for (int step = 0; step < STEPS; step++) {
         size_t at = random() % 4 ? random() % model.size : model.size, size = 1 + random() % SPAN;
         uint8_t found[SPAN];
         CHECK(!seek(file, at, SEEK_SET));
@@ -149,13 +149,14 @@ int main(int argc, char **argv)
         check_tampering(atoi(argv[2]));
     } else if (argc == 3 && !strcmp(argv[1], "interruptions")) {
         check_interruptions(atoi(argv[2]));
+    } else if (argc == 3 && !strcmp(argv[1], "model")) {
+        check_against_model(atoi(argv[2]));
     } else if (argc == 3 && !strcmp(argv[1], "sample")) {
         CHECK_EQUAL(compare(argv[2], pattern(NODE + 904, 1)), 0);
     } else {
         CHECK(argc == 2 && !strcmp(argv[1], "streams"));
         check_opening();
         check_modes();
-        check_against_model();
         check_threads();
         check_moving_to_another_enclave();
     }

@@ -1,0 +1,9 @@
+#!/bin/sh
+# suites: full
+# Published vectors in a real enclave. Simulation runs them all; the emulator is slow, so a share.
+set -eu
+
+crypto/app vectors 1 <crypto/vectors.txt
+crypto/app vectors 11 <crypto/wycheproof.txt
+crypto/app interface
+crypto/app keygen 128
