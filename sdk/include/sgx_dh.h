@@ -31,7 +31,8 @@ typedef struct _sgx_dh_msg2_t {
     uint8_t cmac[SGX_DH_MAC_SIZE];
 } sgx_dh_msg2_t;
 
-/* The responder sets the additional properties, or a length of 0, before msg3 is made. */
+/* The responder sets the additional properties, or a length of 0, before msg3 is made. The
+ * initiator must check that the length fits its buffer before it passes msg3 on. */
 typedef struct _sgx_dh_msg3_body_t {
     sgx_report_t report;
     uint32_t additional_prop_length;

@@ -74,6 +74,7 @@ static bool import_factors(rsa_key_t *key, size_t size, const uint8_t *p, const 
     factors->dq = store_integer(key, dmq1, factors->dqlen = size);
     factors->iq = store_integer(key, iqmp, factors->iqlen = size);
     uint8_t n[MAX_SIZE];
+    factors->n_bitlen = size * 16; /* the room for n, until its true length is known */
     factors->n_bitlen = bit_length(n, br_rsa_i31_compute_modulus(n, factors));
     key->size = (factors->n_bitlen + 7) / 8;
     return key->size >= MIN_SIZE;

@@ -43,7 +43,7 @@ int file_seek(uint64_t file, int64_t offset, int origin)
     return sgx_fseek((SGX_FILE *)file, offset, origin);
 }
 
-int64_t file_query(uint64_t file, enum query query)
+int64_t file_query(uint64_t file, enum question query)
 {
     SGX_FILE *stream = (SGX_FILE *)file;
     switch (query) {

@@ -49,7 +49,7 @@ int seek(uint64_t file, int64_t offset, int origin)
     return result;
 }
 
-int64_t query(uint64_t file, enum query query)
+int64_t query(uint64_t file, enum question query)
 {
     int64_t result;
     CHECK_OK(file_query(enclave, &result, file, query));

@@ -22,7 +22,7 @@ uint64_t must_open(const char *path, const char *mode);
 size_t read_bytes(uint64_t file, void *data, size_t size);
 size_t write_bytes(uint64_t file, const void *data, size_t size);
 int seek(uint64_t file, int64_t offset, int origin);
-int64_t query(uint64_t file, enum query query);
+int64_t query(uint64_t file, enum question query);
 void store(const char *path, bytes_t content);
 /* 0 if the file holds `expected`, -1 if it holds something else, or the error that it gave. */
 int compare(const char *path, bytes_t expected);

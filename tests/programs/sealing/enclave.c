@@ -101,6 +101,8 @@ sgx_status_t dh_msg3(const sgx_dh_msg2_t *msg2, void *buffer, uint8_t key[16],
 sgx_status_t dh_finish(int version, const void *msg3, uint8_t key[16],
                        sgx_dh_session_enclave_identity_t *peer)
 {
+    if (((const sgx_dh_msg3_t *)msg3)->msg3_body.additional_prop_length > 512 - sizeof(sgx_dh_msg3_t))
+        return INVALID;
     return (version == 1 ? sgx_dh_initiator_proc_msg3 : sgx_LAv2_initiator_proc_msg3)(
         msg3, &initiator, (void *)key, peer);
 }
