@@ -38,3 +38,8 @@ $(LIBC_ARCHIVE): $(LIBC_OBJECTS) $(addprefix enclave-runtime/libc/,archive.sh ch
 libc: $(LIBC_HEADERS) $(LIBC_ARCHIVE)
 ALL += $(LIBC_HEADERS) $(LIBC_ARCHIVE)
 SDK_FILES += $(LIBC_HEADERS) $(LIBC_ARCHIVE)
+
+.PHONY: test-libc-linking
+test-libc-linking: libc sdk-headers $(SDK)/lib64/libsgx_trts.a
+	@enclave-runtime/libc/test-linking.sh $(SDK)
+HOST_TESTS += test-libc-linking

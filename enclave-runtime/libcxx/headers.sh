@@ -34,6 +34,10 @@ sed -i '1i #include <bits/ctype_masks.h>' bits/ctype_base.h
 sed -i 's/FILE\*/void*/' tr1/random.h
 sed -i 's/std::rand()/std::__shuffle_rand()/' bits/stl_algo.h ext/algorithm
 
+# libc++'s std::search also takes the searchers of <experimental/functional>.
+sed -i 's/return __searcher(__first, __last).first;/auto __found = __searcher(__first, __last);\
+      if constexpr (is_same_v<decltype(__found), _ForwardIterator>) return __found; else return __found.first;/' bits/stl_algo.h
+
 # The wrappers of C headers may name only what tlibc declares, and must leave
 # an application's `#define printf ...` alone.
 for wrapper in cstdio cstdlib cstring ctime cwchar; do

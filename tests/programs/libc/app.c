@@ -1,0 +1,27 @@
+/* The trusted C library. */
+#include "check_failed.h"
+#include "libc_u.h"
+
+static void overflow_is_fatal(sgx_status_t (*fill)(sgx_enclave_id_t, size_t))
+{
+    const sgx_enclave_id_t enclave = load_enclave("small.signed.so");
+    CHECK_OK(test_without_reserved_memory(enclave));
+    CHECK_OK(fill(enclave, 32));
+    CHECK_EQUAL(fill(enclave, 48), SGX_ERROR_ENCLAVE_CRASHED);
+    CHECK_OK(sgx_destroy_enclave(enclave));
+}
+
+int main(void)
+{
+    const sgx_enclave_id_t enclave = load_enclave("enclave.signed.so");
+    CHECK_OK(test_heap(enclave));
+    CHECK_OK(test_reserved_memory(enclave));
+    CHECK_OK(test_memory(enclave));
+    CHECK_OK(test_text(enclave));
+    CHECK_OK(test_arithmetic(enclave));
+    CHECK_OK(test_own_names(enclave));
+    CHECK_OK(sgx_destroy_enclave(enclave));
+
+    overflow_is_fatal(fill_heap_block);
+    overflow_is_fatal(fill_stack_buffer);
+}

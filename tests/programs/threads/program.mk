@@ -1,0 +1,2 @@
+threads.enclave_flags := -O1 -g1
+threads.enclave_libraries := -lsgx_pthread

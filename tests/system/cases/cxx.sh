@@ -1,0 +1,3 @@
+#!/bin/sh
+# suites: full modes
+exec cxx/app
