@@ -49,6 +49,6 @@ $(TCRYPTO_OUT)/against-openssl: enclave-runtime/crypto/tests/against_openssl.c $
 
 HOST_TESTS += test-tcrypto
 .PHONY: test-tcrypto
-test-tcrypto: $(TCRYPTO_OUT)/against-openssl $(SDK)/lib64/libsgx_tservice.a
+test-tcrypto: $(TCRYPTO_OUT)/against-openssl $(addprefix $(SDK)/lib64/libsgx_,tservice.a tprotected_fs.a)
 	@$<
 	@enclave-runtime/crypto/tests/archive.sh $(TCRYPTO) $(filter %.a,$^)

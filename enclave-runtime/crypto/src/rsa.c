@@ -73,9 +73,8 @@ static bool import_factors(rsa_key_t *key, size_t size, const uint8_t *p, const 
     factors->dp = store_integer(key, dmp1, factors->dplen = size);
     factors->dq = store_integer(key, dmq1, factors->dqlen = size);
     factors->iq = store_integer(key, iqmp, factors->iqlen = size);
-    uint8_t n[MAX_SIZE];
-    factors->n_bitlen = size * 16; /* the room for n, until its true length is known */
-    factors->n_bitlen = bit_length(n, br_rsa_i31_compute_modulus(n, factors));
+    /* At most one too many; only the number of bytes matters. */
+    factors->n_bitlen = bit_length(factors->p, size) + bit_length(factors->q, size);
     key->size = (factors->n_bitlen + 7) / 8;
     return key->size >= MIN_SIZE;
 }
