@@ -37,6 +37,9 @@ extern "C" {
  */
 void motte_set_switchless_hooks(const motte_switchless_hooks_t *hooks);
 
+/* In libsgx_uswitchless. The bridge of a switchless OCALL calls it, in case the workers sleep. */
+void motte_switchless_wake(void);
+
 /* In libsgx_tswitchless. Without that library the ECALL gives SGX_ERROR_INVALID_FUNCTION. */
 sgx_status_t motte_switchless_entry(void *ms);
 

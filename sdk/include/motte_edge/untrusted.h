@@ -8,6 +8,15 @@
 #include "../motte_buffer.h"
 #include "copy.h"
 
+/* An application may declare switchless calls, yet not link the library that serves them. */
+static void motte_edge_wake_if_linked(void) __attribute__((__weakref__("motte_switchless_wake")));
+
+MOTTE_EDGE_FUNCTION void motte_edge_wake_workers(void)
+{
+    if (motte_edge_wake_if_linked)
+        motte_edge_wake_if_linked();
+}
+
 MOTTE_EDGE_FUNCTION int motte_edge_is_exposed(const motte_edge_call_t *call)
 {
     return call->buffer_size == 0;

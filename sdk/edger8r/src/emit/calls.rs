@@ -21,15 +21,18 @@ pub fn bridge(code: &mut String, unit: &Unit, function: &Function) {
         "\nstatic sgx_status_t {}(void *motte_shared)\n{{",
         bridge_name(function)
     );
-    if !has_ms(function) {
+    let blocks = has_ms(function).then(|| locals(code, function));
+    if function.switchless && function.side == Side::Untrusted {
+        emit!(code, "    motte_edge_wake_workers();");
+    }
+    let Some(blocks) = blocks else {
         emit!(
             code,
             "    if (motte_shared)\n        return SGX_ERROR_INVALID_PARAMETER;"
         );
         emit!(code, "    {name}();\n    return SGX_SUCCESS;\n}}");
         return;
-    }
-    let blocks = locals(code, function);
+    };
     emit!(
         code,
         "    if (!motte_edge_accept(&motte_call, {blocks}, &motte_ms, motte_shared, sizeof motte_ms))"
