@@ -9,8 +9,8 @@ static block_number_t count_on(block_number_t counter, block_number_t mask, size
 }
 
 sgx_status_t sgx_aes_ctr_encrypt(const sgx_aes_ctr_128bit_key_t *key, const uint8_t *in,
-                                 const uint32_t size, uint8_t *counter,
-                                 const uint32_t counter_bits, uint8_t *out)
+                                 const uint32_t size, uint8_t *counter, const uint32_t counter_bits,
+                                 uint8_t *out)
 {
     if (!key || !in || !size || !counter || counter_bits < 1 || counter_bits > 128 || !out)
         return SGX_ERROR_INVALID_PARAMETER;
@@ -48,8 +48,8 @@ sgx_status_t sgx_aes_ctr_encrypt(const sgx_aes_ctr_128bit_key_t *key, const uint
 }
 
 sgx_status_t sgx_aes_ctr_decrypt(const sgx_aes_ctr_128bit_key_t *key, const uint8_t *in,
-                                 const uint32_t size, uint8_t *counter,
-                                 const uint32_t counter_bits, uint8_t *out)
+                                 const uint32_t size, uint8_t *counter, const uint32_t counter_bits,
+                                 uint8_t *out)
 {
     return sgx_aes_ctr_encrypt(key, in, size, counter, counter_bits, out);
 }

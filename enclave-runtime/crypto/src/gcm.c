@@ -130,9 +130,9 @@ static void gcm_tag(const gcm_t *gcm, uint8_t *tag)
 }
 
 static sgx_status_t crypt_message(direction_t direction, const uint8_t *key, uint32_t key_size,
-                                  const uint8_t *in, uint32_t size, uint8_t *out,
-                                  const uint8_t *iv, uint32_t iv_size, const uint8_t *aad,
-                                  uint32_t aad_size, uint8_t *tag)
+                                  const uint8_t *in, uint32_t size, uint8_t *out, const uint8_t *iv,
+                                  uint32_t iv_size, const uint8_t *aad, uint32_t aad_size,
+                                  uint8_t *tag)
 {
     if (!key || (key_size != SGX_AESGCM_KEY_SIZE && key_size != SGX_AESGCM_KEY256_SIZE) || !iv ||
         iv_size != SGX_AESGCM_IV_SIZE || (size && (!in || !out)) || (aad_size && !aad) ||
@@ -204,8 +204,8 @@ sgx_status_t sgx_aes_gcm128_enc_init(const uint8_t *key, const uint8_t *iv, uint
                                      const uint8_t *aad, uint32_t aad_size,
                                      sgx_aes_state_handle_t *handle)
 {
-    if (!key || !iv || iv_size != SGX_AESGCM_IV_SIZE || (aad_size && !aad) ||
-        aad_size >= INT_MAX || !handle)
+    if (!key || !iv || iv_size != SGX_AESGCM_IV_SIZE || (aad_size && !aad) || aad_size >= INT_MAX ||
+        !handle)
         return SGX_ERROR_INVALID_PARAMETER;
     gcm_t gcm;
     gcm_start(&gcm, key, SGX_AESGCM_KEY_SIZE, iv, aad, aad_size);

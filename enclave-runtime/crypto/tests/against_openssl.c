@@ -3,6 +3,7 @@
  * that their names do not clash. */
 #include <cpuid.h>
 #include <openssl/evp.h>
+#include <signal.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/wait.h>
@@ -53,9 +54,9 @@ static uint32_t piece_of(uint32_t left)
         CHECK(EVP_Digest(text, size, theirs, NULL, EVP_##name(), NULL));                           \
         CHECK(!sgx_##name##_msg(text, size, &hash) && !memcmp(hash, theirs, sizeof hash));         \
         CHECK(!sgx_##name##_init(&state));                                                         \
-        FOR_PIECES(size)                                                                           \
-        CHECK(!sgx_##name##_get_hash(state, &hash) &&                                              \
-              !sgx_##name##_update(text + at, piece, state));                                      \
+        FOR_PIECES (size)                                                                          \
+            CHECK(!sgx_##name##_get_hash(state, &hash) &&                                          \
+                  !sgx_##name##_update(text + at, piece, state));                                  \
         CHECK(!sgx_##name##_get_hash(state, &hash) && !memcmp(hash, theirs, sizeof hash));         \
         CHECK(!sgx_##name##_close(state));                                                         \
     } while (0)
@@ -64,18 +65,22 @@ static void check_macs(uint32_t size)
 {
     void *state;
     int key_size = 1 + random() % sizeof key;
-    CHECK(EVP_Q_mac(NULL, "HMAC", NULL, "SHA256", NULL, key, key_size, text, size, theirs, 32, NULL));
+    CHECK(
+        EVP_Q_mac(NULL, "HMAC", NULL, "SHA256", NULL, key, key_size, text, size, theirs, 32, NULL));
     CHECK(!sgx_hmac256_init(key, key_size, &state));
     for (int message = 0; message < 2; message++) {
-        FOR_PIECES(size) CHECK(!sgx_hmac256_update(text + at, piece, state));
+        FOR_PIECES (size)
+            CHECK(!sgx_hmac256_update(text + at, piece, state));
         CHECK(!sgx_hmac256_final(ours, 32, state) && !memcmp(ours, theirs, 32));
     }
     CHECK(!sgx_hmac256_close(state));
 
-    CHECK(EVP_Q_mac(NULL, "CMAC", NULL, "AES-128-CBC", NULL, key, 16, text, size, theirs, 16, NULL));
+    CHECK(
+        EVP_Q_mac(NULL, "CMAC", NULL, "AES-128-CBC", NULL, key, 16, text, size, theirs, 16, NULL));
     CHECK(!sgx_cmac128_init((void *)key, &state));
     for (int message = 0; message < 2; message++) {
-        FOR_PIECES(size) CHECK(!sgx_cmac128_update(text + at, piece, state));
+        FOR_PIECES (size)
+            CHECK(!sgx_cmac128_update(text + at, piece, state));
         CHECK(!sgx_cmac128_final(state, (void *)ours) && !memcmp(ours, theirs, 16));
     }
     CHECK(!sgx_cmac128_close(state));
@@ -89,11 +94,12 @@ static void check_gcm(uint32_t size, uint32_t key_size)
     CHECK(!sgx_aes_gcm_encrypt(key, key_size, text, size, ours, iv, 12, aad, aad_size, &our_tag));
 
     EVP_CIPHER_CTX *cipher = EVP_CIPHER_CTX_new();
-    CHECK(EVP_EncryptInit(cipher, key_size == 16 ? EVP_aes_128_gcm() : EVP_aes_256_gcm(), key, iv) &&
-          EVP_EncryptUpdate(cipher, NULL, &done, aad, aad_size) &&
-          EVP_EncryptUpdate(cipher, theirs, &done, text, size) &&
-          EVP_EncryptFinal(cipher, NULL, &done) &&
-          EVP_CIPHER_CTX_ctrl(cipher, EVP_CTRL_GCM_GET_TAG, 16, their_tag));
+    CHECK(
+        EVP_EncryptInit(cipher, key_size == 16 ? EVP_aes_128_gcm() : EVP_aes_256_gcm(), key, iv) &&
+        EVP_EncryptUpdate(cipher, NULL, &done, aad, aad_size) &&
+        EVP_EncryptUpdate(cipher, theirs, &done, text, size) &&
+        EVP_EncryptFinal(cipher, NULL, &done) &&
+        EVP_CIPHER_CTX_ctrl(cipher, EVP_CTRL_GCM_GET_TAG, 16, their_tag));
     EVP_CIPHER_CTX_free(cipher);
     CHECK(!memcmp(ours, theirs, size) && !memcmp(our_tag, their_tag, 16));
 
@@ -103,9 +109,9 @@ static void check_gcm(uint32_t size, uint32_t key_size)
         return;
     void *state;
     CHECK(!sgx_aes_gcm128_enc_init(key, iv, 12, aad, aad_size, &state));
-    FOR_PIECES(size)
-    CHECK(!sgx_aes_gcm128_enc_get_mac(our_tag, state) &&
-          !sgx_aes_gcm128_enc_update(ours + at, piece, ours + at, state));
+    FOR_PIECES (size)
+        CHECK(!sgx_aes_gcm128_enc_get_mac(our_tag, state) &&
+              !sgx_aes_gcm128_enc_update(ours + at, piece, ours + at, state));
     CHECK(!sgx_aes_gcm128_enc_get_mac(our_tag, state) && !sgx_aes_gcm_close(state));
     CHECK(!memcmp(ours, theirs, size) && !memcmp(our_tag, their_tag, 16));
 }
@@ -153,12 +159,25 @@ static void check_all(void)
     }
 }
 
+/* The library reads the hint once, so each takes a process. Returns its wait status. */
+static int run_with_hint(unsigned seed)
+{
+    if (fork() == 0) {
+        srandom(seed);
+        check_all();
+        exit(0);
+    }
+    int status;
+    CHECK(wait(&status) > 0);
+    return status;
+}
+
 int main(void)
 {
     static const struct {
         int word;
         uint32_t bits;
-    } features[] = {{0, bit_AVX}, {0, bit_MOVBE}, {0, bit_AES | bit_PCLMUL | bit_SSSE3},
+    } features[] = {{0, bit_AVX},  {0, bit_MOVBE},          {0, bit_AES | bit_PCLMUL | bit_SSSE3},
                     {2, bit_AVX2}, {2, bit_BMI | bit_BMI2}, {2, bit_SHA}};
     enum { FEATURES = sizeof features / sizeof *features };
 
@@ -169,15 +188,14 @@ int main(void)
         for (int i = 0; i < FEATURES; i++)
             if (denied >> i & 1)
                 hint[features[i].word] &= ~features[i].bits;
-        /* The library reads the hint once, so each takes a process. */
-        if (fork() == 0) {
-            srandom(denied);
-            check_all();
-            return 0;
-        }
-        int status;
-        CHECK(wait(&status) > 0 && status == 0);
+        CHECK(run_with_hint(denied) == 0);
     }
+
+    /* A host that invents features may crash the enclave, but gets no wrong result from it. */
+    memset(hint, 0xff, sizeof hint);
+    int status = run_with_hint(0);
+    CHECK(status == 0 || WTERMSIG(status) == SIGILL);
+    printf("a claim to every feature %s\n", status ? "ends in #UD" : "is true of this CPU");
     printf("tcrypto agrees with OpenSSL under %d CPU hints\n", 1 << FEATURES);
     return 0;
 }

@@ -13,22 +13,14 @@ lookup_tables() {
     nm "$1" 2>/dev/null | grep -E ' (AES_encrypt|br_aes_.*|gcm_init_4bit|CRYPTO_gcm128_init)$' || true
 }
 
-forbidden_instructions() {
-    objdump -d --no-show-raw-insn "$1" | grep -E ':[[:space:]]+(cpuid|syscall)' || true
-}
-
 for archive; do
     refuse 'exports names that an application might use' \
         "$(nm -g --defined-only "$archive" | awk 'NF == 3 && $3 !~ /^(sgx_|motte_crypto_)/')"
     refuse 'can reach a table-based cipher' "$(lookup_tables "$archive")"
-    refuse 'has instructions that fault in an enclave' "$(forbidden_instructions "$archive")"
+    "$(dirname "$0")/../../libc/check-archive.sh" "$archive"
 done
 
-# The same probes must find something where there is something to find.
+# The same probe must find something where there is something to find.
 openssl=$(cc -print-file-name=libcrypto.a)
 [ -n "$(lookup_tables "$openssl")" ]
-probe=$(mktemp)
-trap 'rm -f "$probe"' EXIT
-echo cpuid | as -o "$probe"
-[ -n "$(forbidden_instructions "$probe")" ]
 echo "the trusted archives export only their interface"

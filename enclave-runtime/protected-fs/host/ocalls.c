@@ -66,7 +66,8 @@ static int new_file(const char *path, file_t **result)
     file_t *file = calloc(1, sizeof *file);
     if (file) {
         file->fd = file->journal.fd = -1;
-        if (!(file->path = realpath(path, NULL)) && asprintf(&file->path, "%s/%s", folder, path) < 0)
+        if (!(file->path = realpath(path, NULL)) &&
+            asprintf(&file->path, "%s/%s", folder, path) < 0)
             file->path = NULL;
         if (!file->path || asprintf(&file->journal_path, "%s_recovery", file->path) < 0) {
             file->journal_path = NULL;

@@ -31,8 +31,10 @@ typedef union {
 } protocol_t;
 
 static const protocol_t PROTOCOL_V2 = {
-    {"SGX LA", 2, 0, {6 << 8, 64 << 4 | 5, 48 << 4 | 4, 20 << 4, 260 << 4 | 1, 16 << 4 | 2,
-                      192 << 4 | 6}},
+    {"SGX LA",
+     2,
+     0,
+     {6 << 8, 64 << 4 | 5, 48 << 4 | 4, 20 << 4, 260 << 4 | 1, 16 << 4 | 2, 192 << 4 | 6}},
 };
 
 static sgx_report_data_t hash_pair(const void *first, const void *second)
@@ -224,9 +226,9 @@ sgx_status_t sgx_dh_responder_proc_msg2(const sgx_dh_msg2_t *msg2, sgx_dh_msg3_t
                                         sgx_dh_session_enclave_identity_t *initiator)
 {
     session_t *session = (session_t *)opaque;
-    sgx_status_t status =
-        check_call(session, SGX_DH_SESSION_RESPONDER, AWAIT_MSG2,
-                   IS_INSIDE(msg2) && msg3_is_inside(msg3) && IS_INSIDE(key) && IS_INSIDE(initiator));
+    sgx_status_t status = check_call(session, SGX_DH_SESSION_RESPONDER, AWAIT_MSG2,
+                                     IS_INSIDE(msg2) && msg3_is_inside(msg3) && IS_INSIDE(key) &&
+                                         IS_INSIDE(initiator));
     if (status != SGX_SUCCESS)
         return status;
     session->g_b = msg2->g_b;
@@ -262,8 +264,9 @@ static sgx_status_t process_msg3(version_t version, const sgx_dh_msg3_t *msg3, s
                                  sgx_key_128bit_t *key,
                                  sgx_dh_session_enclave_identity_t *responder)
 {
-    sgx_status_t status = check_call(session, SGX_DH_SESSION_INITIATOR, AWAIT_MSG3,
-                                     msg3_is_inside(msg3) && IS_INSIDE(key) && IS_INSIDE(responder));
+    sgx_status_t status =
+        check_call(session, SGX_DH_SESSION_INITIATOR, AWAIT_MSG3,
+                   msg3_is_inside(msg3) && IS_INSIDE(key) && IS_INSIDE(responder));
     if (status != SGX_SUCCESS)
         return status;
     sgx_mac_t mac;

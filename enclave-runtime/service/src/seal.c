@@ -76,10 +76,9 @@ static sgx_status_t seal(uint16_t policy, sgx_attributes_t attribute_mask,
     uint8_t *payload = sealed->aes_data.payload;
     if (additional_size)
         memcpy(payload + text_size, additional, additional_size);
-    sgx_status_t status =
-        sgx_rijndael128GCM_encrypt(&key, text, text_size, payload, IV, sizeof IV,
-                                   payload + text_size, additional_size,
-                                   &sealed->aes_data.payload_tag);
+    sgx_status_t status = sgx_rijndael128GCM_encrypt(&key, text, text_size, payload, IV, sizeof IV,
+                                                     payload + text_size, additional_size,
+                                                     &sealed->aes_data.payload_tag);
     WIPE(key);
     return status;
 }

@@ -13,8 +13,8 @@ sgx_status_t sgx_verify_report(const sgx_report_t *report)
     sgx_mac_t mac;
     sgx_status_t status = sgx_get_key(&request, &key);
     if (status == SGX_SUCCESS)
-        status = sgx_rijndael128_cmac_msg(&key, (const uint8_t *)&report->body,
-                                          sizeof report->body, &mac);
+        status = sgx_rijndael128_cmac_msg(&key, (const uint8_t *)&report->body, sizeof report->body,
+                                          &mac);
     if (status == SGX_SUCCESS && !secrets_equal(mac, report->mac, sizeof mac))
         status = SGX_ERROR_MAC_MISMATCH;
     WIPE(key);

@@ -90,7 +90,8 @@ static int ecdh(const field_t *f, bool valid)
 {
     int on_curve;
     REQUIRE(!sgx_ecc256_check_point(f[1].bytes, curve(), &on_curve) && on_curve == valid);
-    sgx_status_t status = sgx_ecc256_compute_shared_dhkey(f[0].bytes, f[1].bytes, (void *)out, curve());
+    sgx_status_t status =
+        sgx_ecc256_compute_shared_dhkey(f[0].bytes, f[1].bytes, (void *)out, curve());
     REQUIRE(valid ? !status && equals(f[2], out, 32) : status == INVALID);
     return 0;
 }
@@ -164,7 +165,8 @@ static int rsa_oaep(const field_t *f, bool valid)
                                       crt + 3 * half, crt + 4 * half, &keys[1]));
     for (int i = 0; i < 2; i++) {
         size_t room = 0;
-        REQUIRE(!sgx_rsa_priv_decrypt_sha256(keys[i], NULL, &room, f[3].bytes, size) && room == size);
+        REQUIRE(!sgx_rsa_priv_decrypt_sha256(keys[i], NULL, &room, f[3].bytes, size) &&
+                room == size);
         sgx_status_t status = sgx_rsa_priv_decrypt_sha256(keys[i], out, &room, f[3].bytes, size);
         REQUIRE(valid ? !status && equals(f[4], out, room) : status == SGX_ERROR_UNEXPECTED);
         REQUIRE(!sgx_free_rsa_key(keys[i], SGX_RSA_PRIVATE_KEY, size, 4));
@@ -187,9 +189,17 @@ int check_vector(char *line)
         const char *name;
         int (*check)(const field_t *, bool valid);
     } algorithms[] = {
-        {"gcm", gcm}, {"cmac", cmac}, {"hmac", hmac}, {"ctr", ctr}, {"sha", sha},
-        {"ecdh", ecdh}, {"ecdsa", ecdsa}, {"ecdsa-sign", ecdsa_sign}, {"ecdsa-key", ecdsa_key},
-        {"rsa-verify", rsa_verify}, {"rsa-oaep", rsa_oaep},
+        {"gcm", gcm},
+        {"cmac", cmac},
+        {"hmac", hmac},
+        {"ctr", ctr},
+        {"sha", sha},
+        {"ecdh", ecdh},
+        {"ecdsa", ecdsa},
+        {"ecdsa-sign", ecdsa_sign},
+        {"ecdsa-key", ecdsa_key},
+        {"rsa-verify", rsa_verify},
+        {"rsa-oaep", rsa_oaep},
     };
     const char *name = strtok(line, " ");
     strtok(NULL, " ");
@@ -212,7 +222,7 @@ int check_new_rsa_key(int size)
 {
     static uint8_t n[512], d[512], crt[5][256], cipher[512];
     uint32_t e = 65536;
-#define GENERATE(size) \
+#define GENERATE(size)                                                                             \
     sgx_create_rsa_key_pair(size, 4, n, d, (void *)&e, crt[0], crt[1], crt[2], crt[3], crt[4])
     REQUIRE(GENERATE(size) == SGX_ERROR_UNEXPECTED);
     e++;
@@ -222,12 +232,15 @@ int check_new_rsa_key(int size)
     void *public_key, *keys[2];
     REQUIRE(!sgx_create_rsa_pub1_key(size, 4, n, (void *)&e, &public_key));
     REQUIRE(!sgx_create_rsa_priv1_key(size, 4, size, n, (void *)&e, d, &keys[0]));
-    REQUIRE(!sgx_create_rsa_priv2_key(size, 4, NULL, crt[0], crt[1], crt[2], crt[3], crt[4], &keys[1]));
+    REQUIRE(
+        !sgx_create_rsa_priv2_key(size, 4, NULL, crt[0], crt[1], crt[2], crt[3], crt[4], &keys[1]));
     size_t room = size - 1, longest = size - 66;
     REQUIRE(sgx_rsa_pub_encrypt_sha256(public_key, cipher, &room, n, longest) == INVALID);
     room = sizeof cipher;
-    REQUIRE(sgx_rsa_pub_encrypt_sha256(public_key, cipher, &room, n, longest + 1) == SGX_ERROR_UNEXPECTED);
-    REQUIRE(!sgx_rsa_pub_encrypt_sha256(public_key, cipher, &room, n, longest) && room == (size_t)size);
+    REQUIRE(sgx_rsa_pub_encrypt_sha256(public_key, cipher, &room, n, longest + 1) ==
+            SGX_ERROR_UNEXPECTED);
+    REQUIRE(!sgx_rsa_pub_encrypt_sha256(public_key, cipher, &room, n, longest) &&
+            room == (size_t)size);
     for (int i = 0; i < 2; i++) {
         room = sizeof out;
         REQUIRE(sgx_rsa_priv_decrypt_sha256(keys[i], out, &room, cipher, size - 1) == INVALID);
@@ -247,7 +260,8 @@ int check_interface(void)
     REQUIRE(sgx_hmac_sha256_msg(key, 1, key, 32, out, 33) == SGX_ERROR_UNEXPECTED);
 
     REQUIRE(sgx_rijndael128GCM_encrypt((void *)key, key, 1, out, iv, 16, NULL, 0, &tag) == INVALID);
-    REQUIRE(sgx_rijndael128GCM_encrypt((void *)key, NULL, 0, NULL, iv, 12, NULL, 0, &tag) == INVALID);
+    REQUIRE(sgx_rijndael128GCM_encrypt((void *)key, NULL, 0, NULL, iv, 12, NULL, 0, &tag) ==
+            INVALID);
     REQUIRE(!sgx_rijndael128GCM_encrypt((void *)key, NULL, 0, NULL, iv, 12, key, 5, &tag));
     REQUIRE(!sgx_rijndael128GCM_decrypt((void *)key, NULL, 0, NULL, iv, 12, key, 5, &tag));
     REQUIRE(sgx_aes_gcm_encrypt(key, 24, key, 1, out, iv, 12, NULL, 0, &tag) == INVALID);
@@ -267,7 +281,8 @@ int check_interface(void)
     REQUIRE(!sgx_ecc256_create_key_pair(&a, &g_a, curve()));
     REQUIRE(!sgx_ecc256_create_key_pair(&b, &g_b, curve()) && memcmp(&a, &b, sizeof a));
     REQUIRE(!sgx_ecc256_compute_shared_dhkey(&a, &g_b, &ab, curve()));
-    REQUIRE(!sgx_ecc256_compute_shared_dhkey(&b, &g_a, &ba, curve()) && !memcmp(&ab, &ba, sizeof ab));
+    REQUIRE(!sgx_ecc256_compute_shared_dhkey(&b, &g_a, &ba, curve()) &&
+            !memcmp(&ab, &ba, sizeof ab));
     REQUIRE(sgx_ecc256_compute_shared_dhkey(&zero, &g_a, &ba, curve()) == INVALID);
     REQUIRE(!sgx_ecc256_close_context(curve()));
 

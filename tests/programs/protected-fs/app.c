@@ -54,8 +54,10 @@ static void check_modes(void)
     uint64_t file = must_open("modes", "w");
     CHECK(write_bytes(file, "abc", 3) == 3 && !seek(file, 0, SEEK_SET));
     CHECK(!read_bytes(file, text, 1) && query(file, ERROR) == EACCES && !query(file, CLEAR_ERROR));
-    CHECK(seek(file, 4, SEEK_SET) == -1 && seek(file, -1, SEEK_CUR) == -1 && seek(file, 0, 3) == -1);
-    CHECK(seek(file, INT64_MIN, SEEK_END) == -1 && query(file, ERROR) == EINVAL && !query(file, CLOSE));
+    CHECK(seek(file, 4, SEEK_SET) == -1 && seek(file, -1, SEEK_CUR) == -1 &&
+          seek(file, 0, 3) == -1);
+    CHECK(seek(file, INT64_MIN, SEEK_END) == -1 && query(file, ERROR) == EINVAL &&
+          !query(file, CLOSE));
 
     file = must_open("modes", "a");
     CHECK(query(file, TELL) == 3 && !seek(file, 0, SEEK_SET) && write_bytes(file, "d", 1) == 1);
@@ -90,7 +92,8 @@ static void check_against_model(size_t groups)
             model.size = at + size > model.size ? at + size : model.size;
         } else {
             size_t expected = size < model.size - at ? size : model.size - at;
-            CHECK(read_bytes(file, found, size) == expected && !memcmp(found, model.data + at, expected));
+            CHECK(read_bytes(file, found, size) == expected &&
+                  !memcmp(found, model.data + at, expected));
         }
     }
     CHECK(!query(file, CLOSE) && !compare("model", model) && !remove("model"));
@@ -116,7 +119,8 @@ static void check_threads(void)
         CHECK(!pthread_create(&threads[i], NULL, append_records, &"abc"[i]));
     for (int i = 0; i < THREADS; i++)
         CHECK(!pthread_join(threads[i], NULL));
-    CHECK(query(shared_file, TELL) == THREADS * RECORDS * RECORD_SIZE && !seek(shared_file, 0, SEEK_SET));
+    CHECK(query(shared_file, TELL) == THREADS * RECORDS * RECORD_SIZE &&
+          !seek(shared_file, 0, SEEK_SET));
     for (char record[RECORD_SIZE]; read_bytes(shared_file, record, sizeof record);)
         CHECK(!memcmp(record, record + 1, sizeof record - 1));
     CHECK(!query(shared_file, CLOSE));
@@ -127,7 +131,8 @@ static void check_moving_to_another_enclave(void)
     uint64_t file;
     uint8_t key[16], text[4];
     int error;
-    CHECK(!try_open("sealed", "w", NULL, &file) && write_bytes(file, "abc", 3) && !query(file, CLOSE));
+    CHECK(!try_open("sealed", "w", NULL, &file) && write_bytes(file, "abc", 3) &&
+          !query(file, CLOSE));
     CHECK(!file_move_key(enclave, &error, "sealed", false, key) && !error);
 
     sgx_enclave_id_t first = enclave;

@@ -25,7 +25,8 @@ int file_remove(const char *path)
 
 int file_move_key(const char *path, int import_it, void *key)
 {
-    return (import_it ? sgx_fimport_auto_key(path, key) : sgx_fexport_auto_key(path, key)) ? errno : 0;
+    return (import_it ? sgx_fimport_auto_key(path, key) : sgx_fexport_auto_key(path, key)) ? errno
+                                                                                           : 0;
 }
 
 size_t file_read(uint64_t file, void *data, size_t size)

@@ -73,7 +73,8 @@ int compare(const char *path, bytes_t expected)
     size_t size = read_bytes(file, found, expected.size + 1);
     error = query(file, ERROR);
     /* Even before an error, no wrong byte may come out. */
-    if (size > expected.size || memcmp(found, expected.data, size) || (!error && size < expected.size))
+    if (size > expected.size || memcmp(found, expected.data, size) ||
+        (!error && size < expected.size))
         error = -1;
     query(file, CLOSE);
     free(found);

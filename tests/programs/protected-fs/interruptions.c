@@ -48,7 +48,8 @@ int unlink(const char *path)
     return fatal && is_due() ? interrupt() : syscall(SYS_unlink, path);
 }
 
-/* What a killed process wrote stays in the page cache, so waiting for the disk would show nothing. */
+/* What a killed process wrote stays in the page cache, so waiting for the disk would show nothing.
+ */
 int fdatasync(int fd)
 {
     return fatal && is_due() ? interrupt() : fd < 0;
@@ -93,7 +94,8 @@ static bool run_and_kill(const char *mode, int call)
         _exit(0);
     }
     int status;
-    CHECK(wait(&status) > 0 && (status == 0 || (WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL)));
+    CHECK(wait(&status) > 0 &&
+          (status == 0 || (WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL)));
     return status != 0;
 }
 

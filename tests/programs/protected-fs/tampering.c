@@ -20,8 +20,10 @@ static void change_every_byte(size_t stride)
     CHECK(!memmem(raw.data, raw.size, content.data, 16));
     for (size_t i = 0; i < raw.size; i += stride) {
         poke("bytes", i, &(uint8_t){raw.data[i] ^ 1 << i % 8}, 1);
-        int expected = i < 8 ? SGX_ERROR_FILE_NOT_SGX_FILE : i < 12 ? ENOTSUP : i < 14 ? EINVAL
-                                                                    : SGX_ERROR_MAC_MISMATCH;
+        int expected = i < 8    ? SGX_ERROR_FILE_NOT_SGX_FILE
+                       : i < 12 ? ENOTSUP
+                       : i < 14 ? EINVAL
+                                : SGX_ERROR_MAC_MISMATCH;
         CHECK_EQUAL(compare("bytes", content), expected);
         poke("bytes", i, raw.data + i, 1);
     }
@@ -44,7 +46,8 @@ static void move_and_replay_nodes(size_t stride)
     bytes_t raw = load_raw("nodes");
 
     for (size_t at = 0; at < raw.size; at += NODE * stride) {
-        const uint8_t *forgeries[] = {old.data + at, raw.data + (at + NODE) % raw.size, content.data};
+        const uint8_t *forgeries[] = {old.data + at, raw.data + (at + NODE) % raw.size,
+                                      content.data};
         for (int i = 0; i < 3; i++) {
             poke("nodes", at, forgeries[i], NODE);
             CHECK(compare("nodes", content) > 0);

@@ -43,7 +43,8 @@ static void check_policy(uint16_t policy, const sgx_status_t expected[ENCLAVES])
 {
     uint8_t sealed[1024];
     CHECK_OK(CALL(BASE, seal, policy, sealed));
-    CHECK(!memmem(sealed, sizeof sealed, "combination", 11) && memmem(sealed, sizeof sealed, "safe", 4));
+    CHECK(!memmem(sealed, sizeof sealed, "combination", 11) &&
+          memmem(sealed, sizeof sealed, "safe", 4));
     for (int i = 0; i < ENCLAVES; i++)
         CHECK_EQUAL(CALL(i, unseal, sealed), expected[i]);
 }
@@ -66,7 +67,8 @@ static void check_attestation(int version)
 
     /* A message from an earlier session is of no use in a new one. */
     CHECK_OK(CALL(OTHER_ENCLAVE, dh_msg1, &msg1));
-    CHECK_EQUAL(CALL(OTHER_ENCLAVE, dh_msg3, &msg2, msg3, keys[0], &initiator), SGX_ERROR_UNEXPECTED);
+    CHECK_EQUAL(CALL(OTHER_ENCLAVE, dh_msg3, &msg2, msg3, keys[0], &initiator),
+                SGX_ERROR_UNEXPECTED);
 }
 
 int main(int argc, char **argv)
@@ -77,11 +79,11 @@ int main(int argc, char **argv)
 
     check_reports();
     const sgx_status_t too_new = SGX_ERROR_INVALID_ISVSVN, foreign = SGX_ERROR_MAC_MISMATCH;
-    check_policy(0, (sgx_status_t[ENCLAVES]){[OLDER] = too_new, [OTHER_SIGNER] = foreign,
-                                             [OTHER_PRODUCT] = foreign});
-    check_policy(SGX_KEYPOLICY_MRENCLAVE,
-                 (sgx_status_t[ENCLAVES]){[OLDER] = too_new, [OTHER_PRODUCT] = foreign,
-                                          [OTHER_ENCLAVE] = foreign});
+    check_policy(0, (sgx_status_t[ENCLAVES]){
+                        [OLDER] = too_new, [OTHER_SIGNER] = foreign, [OTHER_PRODUCT] = foreign});
+    check_policy(SGX_KEYPOLICY_MRENCLAVE, (sgx_status_t[ENCLAVES]){[OLDER] = too_new,
+                                                                   [OTHER_PRODUCT] = foreign,
+                                                                   [OTHER_ENCLAVE] = foreign});
     CHECK_EQUAL(CALL(BASE, check_changed_blobs), 0);
     CHECK_EQUAL(CALL(BASE, check_arguments, (uint64_t)argv), 0);
     for (int version = 1; version <= 2; version++) {

@@ -86,7 +86,8 @@ sgx_status_t dh_msg1(sgx_dh_msg1_t *msg1)
 sgx_status_t dh_msg2(int version, const sgx_dh_msg1_t *msg1, sgx_dh_msg2_t *msg2)
 {
     sgx_dh_init_session(SGX_DH_SESSION_INITIATOR, &initiator);
-    return (version == 1 ? sgx_dh_initiator_proc_msg1 : sgx_LAv2_initiator_proc_msg1)(msg1, msg2, &initiator);
+    return (version == 1 ? sgx_dh_initiator_proc_msg1 : sgx_LAv2_initiator_proc_msg1)(msg1, msg2,
+                                                                                      &initiator);
 }
 
 sgx_status_t dh_msg3(const sgx_dh_msg2_t *msg2, void *buffer, uint8_t key[16],
@@ -101,10 +102,11 @@ sgx_status_t dh_msg3(const sgx_dh_msg2_t *msg2, void *buffer, uint8_t key[16],
 sgx_status_t dh_finish(int version, const void *msg3, uint8_t key[16],
                        sgx_dh_session_enclave_identity_t *peer)
 {
-    if (((const sgx_dh_msg3_t *)msg3)->msg3_body.additional_prop_length > 512 - sizeof(sgx_dh_msg3_t))
+    if (((const sgx_dh_msg3_t *)msg3)->msg3_body.additional_prop_length >
+        512 - sizeof(sgx_dh_msg3_t))
         return INVALID;
-    return (version == 1 ? sgx_dh_initiator_proc_msg3 : sgx_LAv2_initiator_proc_msg3)(
-        msg3, &initiator, (void *)key, peer);
+    return (version == 1 ? sgx_dh_initiator_proc_msg3
+                         : sgx_LAv2_initiator_proc_msg3)(msg3, &initiator, (void *)key, peer);
 }
 
 /* The enclave talks to itself, and winds its sessions back after each forgery. */
@@ -149,8 +151,8 @@ static int check_key_requests(void *host)
     sgx_key_128bit_t key, other;
     REQUIRE(!sgx_get_key(&good, &key) && !sgx_get_key(&good, &other) && !memcmp(key, other, 16));
     REQUIRE(sgx_get_key(host, &other) == INVALID && sgx_get_key(&good, host) == INVALID);
-#define EXPECT(change, status) \
-    REQUIRE((request = good, request.change, sgx_get_key(&request, &other) == status) && \
+#define EXPECT(change, status)                                                                     \
+    REQUIRE((request = good, request.change, sgx_get_key(&request, &other) == status) &&           \
             memcmp(key, other, sizeof key))
     EXPECT(key_id.id[31] = 1, SGX_SUCCESS);
     EXPECT(isv_svn--, SGX_SUCCESS);
@@ -176,7 +178,8 @@ int check_arguments(uint64_t host_address)
     REQUIRE(sgx_seal_data(0, NULL, 1, host, 561, sealed) == INVALID);
     REQUIRE(sgx_seal_data(0, NULL, 1, SECRET, 561, host) == INVALID);
     REQUIRE(seal(SGX_KEYPOLICY_NOISVPRODID, sealed) == INVALID);
-    REQUIRE(sgx_seal_data_ex(1, (sgx_attributes_t){0}, 0, 0, NULL, 1, SECRET, 561, sealed) == INVALID);
+    REQUIRE(sgx_seal_data_ex(1, (sgx_attributes_t){0}, 0, 0, NULL, 1, SECRET, 561, sealed) ==
+            INVALID);
 
     uint8_t text[2];
     uint32_t size = 1;
