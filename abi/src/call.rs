@@ -85,6 +85,10 @@ impl Status {
     pub const BUSY: Self = Self(0x400a);
     pub const NO_PRIVILEGE: Self = Self(0x5002);
     pub const PCL_NOT_ENCRYPTED: Self = Self(0x6002);
+
+    /// Answers [`command::EXCEPTION`], and never reaches the application: the enclave has crashed
+    /// because no handler wanted the exception before this one.
+    pub const UNHANDLED: Self = Self(0xf100);
 }
 
 /// `sgx_cpu_context_t`.
@@ -113,10 +117,8 @@ impl From<&GprSgx> for CpuContext {
 pub struct CrashReport {
     /// The registers at the fault.
     pub context: CpuContext,
-    /// EXITINFO of the fault.
-    pub exit_info: u32,
     /// 1 if the enclave called `abort`.
-    pub aborted: u32,
+    pub aborted: u64,
     /// How many bytes of stack follow.
     pub stack_size: u64,
     /// The address that they were copied from.

@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #define CHECK(condition)                                                                           \
@@ -36,10 +37,10 @@ static inline const char *beside_app(const char *name)
     return path;
 }
 
-/* The path of "X.signed.so", or with MOTTE_MODE=p that of its twin, which pins that mode. */
+/* The path of "X.signed.so", or with TEST_MODE=p that of its twin, which pins that mode. */
 static inline const char *enclave_path(const char *name)
 {
-    const char *mode = getenv("MOTTE_MODE");
+    const char *mode = getenv("TEST_MODE");
     const char *suffix = strstr(name, ".signed.so");
     char twin[256];
     if (!mode || strcmp(mode, "p") != 0 || !suffix)
@@ -55,5 +56,44 @@ static inline sgx_enclave_id_t load_enclave(const char *name)
     CHECK_OK(sgx_create_enclave(enclave_path(name), 1, NULL, NULL, &enclave, NULL));
     return enclave;
 }
+
+/* Runs `body` in a forked child. Returns its exit status, or minus the signal that killed it. */
+static inline int in_child(void (*body)(void))
+{
+    int status;
+    const pid_t child = fork();
+    if (child == 0) {
+        body();
+        exit(0);
+    }
+    CHECK(child > 0 && waitpid(child, &status, 0) == child);
+    return WIFSIGNALED(status) ? -WTERMSIG(status) : WEXITSTATUS(status);
+}
+
+/* What `statement` writes to stderr. The text is valid until the next use. */
+#define STDERR_OF(statement)                                                                       \
+    ({                                                                                             \
+        static char text[4096];                                                                    \
+        int ends[2];                                                                               \
+        const int original = dup(2);                                                               \
+        CHECK(pipe(ends) == 0 && dup2(ends[1], 2) == 2 && close(ends[1]) == 0);                    \
+        statement;                                                                                 \
+        CHECK(dup2(original, 2) == 2 && close(original) == 0);                                     \
+        const ssize_t length = read(ends[0], text, sizeof text - 1);                               \
+        CHECK(length >= 0 && close(ends[0]) == 0);                                                 \
+        text[length] = '\0';                                                                       \
+        text;                                                                                      \
+    })
+
+#define CHECK_CONTAINS(text, part)                                                                 \
+    (strstr(text, part) ? (void)0 : (fputs(text, stderr), fprintf(stderr, "lacks: %s\n", part), CHECK(0)))
+
+/* What an ECALL that returns an int gives. */
+#define RESULT_OF(enclave, ecall, ...)                                                             \
+    ({                                                                                             \
+        int result_ = -1;                                                                          \
+        CHECK_OK(ecall(enclave, (void *)&result_, ##__VA_ARGS__));                                 \
+        result_;                                                                                   \
+    })
 
 #endif

@@ -45,19 +45,13 @@ pub fn report(thread: &Thread, saved: &GprSgx, target: usize, room: usize) -> St
         return Status::INVALID_PARAMETER;
     }
     // SAFETY: if set, it points to the thread's stack, which has not been used since.
-    let (context, exit_info) = match unsafe { thread.unhandled.get().as_ref() } {
-        Some(info) => (
-            info.context,
-            GprSgx::EXIT_VALID | info.kind << 8 | info.vector,
-        ),
-        None => (saved.into(), saved.exit_info),
-    };
+    let unhandled = unsafe { thread.unhandled.get().as_ref() };
+    let context = unhandled.map_or(saved.into(), |info| info.context);
     let stack = thread.stack();
     let start = (context.gprs.rsp as usize).clamp(stack.start, stack.end);
     let size = room.min(stack.end - start);
     let report = CrashReport {
         context,
-        exit_info,
         aborted: (context.rip == address_of!("motte_abort_trap") as u64).into(),
         stack_size: size as u64,
         stack_start: start as u64,

@@ -26,8 +26,8 @@ const XSAVE_HEADER: usize = 512;
 #[repr(C, align(64))]
 pub struct ExceptionInfo {
     pub context: CpuContext,
-    pub vector: u32,
-    pub kind: u32,
+    vector: u32,
+    kind: u32,
     details: ExInfo,
     valid: u32,
     aex_mitigation: u32,
@@ -55,6 +55,9 @@ pub extern "C" fn dispatch(
 }
 
 fn redirect(thread: &Thread, saved: &mut GprSgx) -> Result<(), Status> {
+    if !thread.unhandled.get().is_null() {
+        return Err(Status::UNHANDLED);
+    }
     // While the entry code runs, RSP may still be the host's choice.
     if !start::is_running() || entry::is_switching_stacks(saved.rip as usize) {
         return Err(Status::ENCLAVE_CRASHED);

@@ -34,6 +34,8 @@ pub struct Call<'a> {
     /// because a signal has interrupted the enclave.
     pub in_ocall: Cell<bool>,
     pub fault: Cell<Option<Fault>>,
+    /// The latest fault that went to the enclave's handlers.
+    pub delivered: Cell<Option<Fault>>,
 }
 
 /// One command for an enclave.
@@ -116,6 +118,7 @@ unsafe fn run(
         outer: thread.call.get(),
         in_ocall: Cell::new(false),
         fault: Cell::new(None),
+        delivered: Cell::new(None),
     };
     thread.call.set(ptr::from_ref(&call).cast());
     let (area, size) = enclave.memory.area(index);

@@ -15,6 +15,8 @@ const STACK_SAMPLE: usize = 256 << 10;
 #[cold]
 pub fn announce(call: &Call, fault: Fault, status: Status) -> Status {
     let enclave = call.enclave;
+    let unhandled = call.delivered.get().filter(|_| status == Status::UNHANDLED);
+    let fault = unhandled.unwrap_or(fault);
     let is_first = enclave.health().is_ok();
     let is_lost = status == Status::ENCLAVE_LOST;
     enclave.fail(if is_lost {

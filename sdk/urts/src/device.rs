@@ -92,8 +92,11 @@ impl Device {
         .map_err(explain("ECREATE"))?;
 
         let mut wishes = EnclaveConfigure {
-            mode: identity.settings.mode as u32,
-            host_memory: identity.settings.host_memory as u32,
+            mode: identity.wishes.mode.map_or(0, |mode| mode as u32),
+            host_memory: identity
+                .wishes
+                .host_memory
+                .map_or(0, |memory| memory as u32),
             buffer: buffer.start as u64,
             buffer_size: buffer.len() as u64,
         };

@@ -7,7 +7,7 @@ use std::fmt::Display;
 use motte_abi::PAGE_SIZE;
 use motte_abi::call::Status;
 use motte_abi::settings::{HOST_MEMORY_VARIABLE, HostMemory, MODE_VARIABLE, Mode, Pins, Settings};
-use motte_abi::sgx::{Attributes, ErrorCode, Secs, SigStruct, TargetInfo};
+use motte_abi::sgx::{Attributes, Secs, SigStruct, TargetInfo};
 use zerocopy::FromZeros;
 
 use crate::SIMULATION;
@@ -35,6 +35,8 @@ pub struct Identity {
     pub misc_select: u32,
     pub config: KssConfig,
     pub ssa_frame_size: usize,
+    pub pins: Pins,
+    pub wishes: Wishes,
     pub settings: Settings,
 }
 
@@ -69,24 +71,28 @@ fn wish<T: Copy + Display>(variable: &str, choices: &[T]) -> Result<Option<T>> {
     }
 }
 
-/// EINIT decides the same way. The runtime must know beforehand whether to offer a buffer.
-fn settle(pins: Pins, mode: Option<Mode>, memory: Option<HostMemory>) -> Result<Settings> {
-    let mode = match (pins.mode, mode) {
-        (Some(pinned), Some(wish)) if pinned != wish => return Err(ErrorCode::ModePinned.into()),
-        (None, Some(Mode::Privileged)) => return Err(ErrorCode::ModeNeedsSigner.into()),
-        (pinned, wish) => pinned.or(wish).unwrap_or(Mode::GuestUser),
-    };
-    let needed = (mode == Mode::Privileged).then_some(HostMemory::Buffer);
-    let mut opinions = [needed, pins.host_memory, memory].into_iter().flatten();
-    let host_memory = opinions.next().unwrap_or(HostMemory::Shared);
-    if opinions.any(|other| other != host_memory) {
-        return Err(ErrorCode::HostMemoryPinned.into());
+/// What the environment asks for.
+#[derive(Clone, Copy)]
+pub struct Wishes {
+    pub mode: Option<Mode>,
+    pub host_memory: Option<HostMemory>,
+}
+
+impl Wishes {
+    /// What EINIT will bind if it agrees. The buffer must be offered before it decides.
+    fn settle(self, pins: Pins) -> Settings {
+        let mode = pins.mode.or(self.mode).unwrap_or(Mode::GuestUser);
+        let needed = (mode == Mode::Privileged).then_some(HostMemory::Buffer);
+        let host_memory = needed
+            .or(pins.host_memory)
+            .or(self.host_memory)
+            .unwrap_or(HostMemory::Shared);
+        Settings {
+            mode,
+            host_memory,
+            resident: pins.resident,
+        }
     }
-    Ok(Settings {
-        mode,
-        host_memory,
-        resident: pins.resident,
-    })
 }
 
 impl Identity {
@@ -121,10 +127,10 @@ impl Identity {
                 "it pins a setting that this release does not know",
             )
         })?;
-        let wishes = (
-            wish(MODE_VARIABLE, Mode::ALL)?,
-            wish(HOST_MEMORY_VARIABLE, HostMemory::ALL)?,
-        );
+        let wishes = Wishes {
+            mode: wish(MODE_VARIABLE, Mode::ALL)?,
+            host_memory: wish(HOST_MEMORY_VARIABLE, HostMemory::ALL)?,
+        };
         let layout = image.layout();
         Ok(Self {
             attributes: Attributes {
@@ -138,7 +144,9 @@ impl Identity {
                 svn: 0,
             }),
             ssa_frame_size: layout.threads.ssa_frame_pages as usize * PAGE_SIZE,
-            settings: settle(pins, wishes.0, wishes.1)?,
+            settings: wishes.settle(pins),
+            pins,
+            wishes,
             sigstruct,
         })
     }

@@ -142,14 +142,18 @@ extern "C" fn on_signal(signal: c_int, info: *mut libc::siginfo_t, context: *mut
         // A signal from `kill` is no exception, wherever it finds the thread.
         let is_exception = FAULTS.contains(&signal) && code > 0;
         let is_inside = in_simulated_enclave || gate::is_aep(registers[REG_RIP as usize] as usize);
-        if is_exception
-            && is_inside
-            && let Some(call) = HostThread::current().calls().next()
-        {
-            return enclave_exception(call, Fault { signal, address }, registers);
-        }
         // SAFETY: the arguments are the kernel's.
-        unsafe { pass_on(signal, info, context) };
+        let to_application = || unsafe { pass_on(signal, info, context) };
+        match is_inside
+            .then(|| HostThread::current().calls().next())
+            .flatten()
+        {
+            Some(call) if is_exception => {
+                enclave_exception(call, Fault { signal, address }, registers)
+            }
+            Some(call) if SIMULATION => simulation::exception::on_host_stack(call, &to_application),
+            _ => to_application(),
+        }
     };
     if SIMULATION {
         simulation::segment::as_host(&action)
@@ -174,7 +178,7 @@ fn enclave_exception(call: &Call, fault: Fault, registers: &mut [greg_t; 23]) {
         Status(unsafe { gate::enter(command::EXCEPTION, 0, 0, door, 0, 0) }.value as u32)
     };
     if status == Status::SUCCESS {
-        call.fault.set(None);
+        call.delivered.set(call.fault.take());
         if SIMULATION {
             simulation::exception::resume(call, registers);
         }

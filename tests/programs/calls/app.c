@@ -53,32 +53,25 @@ void pass_on(int hops)
     CHECK_OK(relay(hops % 2 ? enclave : neighbour, hops));
 }
 
-#define RESULT(ecall, ...)                                                                         \
-    ({                                                                                             \
-        int result = -1;                                                                           \
-        CHECK_OK(ecall(enclave, (void *)&result, ##__VA_ARGS__));                                  \
-        result;                                                                                    \
-    })
-
 static void check_parameters(void)
 {
     CHECK_OK(empty(enclave));
-    CHECK_EQUAL(RESULT(add, 40, 2), 42);
+    CHECK_EQUAL(RESULT_OF(enclave, add, 40, 2), 42);
     static uint8_t bytes[20000] = {1, 2};
     CHECK_OK(reverse(enclave, bytes, sizeof bytes));
     CHECK(bytes[0] == 0 && bytes[sizeof bytes - 1] == 1 && bytes[sizeof bytes - 2] == 2);
-    CHECK_EQUAL(RESULT(echo_outside, 1), 0);
+    CHECK_EQUAL(RESULT_OF(enclave, echo_outside, 1), 0);
     /* More than a thread's share of the marshalling buffer. */
-    CHECK_EQUAL(RESULT(echo_outside, 100000), 0);
+    CHECK_EQUAL(RESULT_OF(enclave, echo_outside, 100000), 0);
 }
 
 static void check_nesting(void)
 {
     int unused;
-    CHECK_EQUAL(RESULT(descend, 20), 210);
+    CHECK_EQUAL(RESULT_OF(enclave, descend, 20), 210);
     CHECK_EQUAL(private_double(enclave, &unused, 1), SGX_ERROR_ECALL_NOT_ALLOWED);
-    CHECK_EQUAL(RESULT(try_nested, 1), 42);
-    CHECK_EQUAL(RESULT(try_nested, 0), SGX_ERROR_ECALL_NOT_ALLOWED);
+    CHECK_EQUAL(RESULT_OF(enclave, try_nested, 1), 42);
+    CHECK_EQUAL(RESULT_OF(enclave, try_nested, 0), SGX_ERROR_ECALL_NOT_ALLOWED);
 }
 
 static void check_float_controls(void)
@@ -86,7 +79,7 @@ static void check_float_controls(void)
     const uint16_t single_precision = 0x007f, usual = 0x037f;
     __asm__ volatile("fldcw %0" : : "m"(single_precision));
     __builtin_ia32_ldmxcsr(0x7f80);
-    CHECK_EQUAL(RESULT(float_controls), 0x037f1f80);
+    CHECK_EQUAL(RESULT_OF(enclave, float_controls), 0x037f1f80);
     CHECK_EQUAL(__builtin_ia32_stmxcsr(), 0x5f80);
     __builtin_ia32_ldmxcsr(0x1f80);
     __asm__ volatile("fldcw %0" : : "m"(usual));
@@ -101,7 +94,7 @@ static void check_two_enclaves(void)
     CHECK_OK(next_count(neighbour, &count));
     CHECK_OK(next_count(neighbour, &count));
     CHECK_EQUAL(count, 5);
-    CHECK_EQUAL(RESULT(next_count), 4);
+    CHECK_EQUAL(RESULT_OF(enclave, next_count), 4);
     CHECK_OK(sgx_destroy_enclave(neighbour));
 }
 
@@ -121,8 +114,8 @@ int main(void)
 {
     enclave = load_enclave("enclave.signed.so");
     check_parameters();
-    CHECK(RESULT(constructed) == 1 && events[CONSTRUCTED] == 1);
-    CHECK_EQUAL(RESULT(check_services), 0);
+    CHECK(RESULT_OF(enclave, constructed) == 1 && events[CONSTRUCTED] == 1);
+    CHECK_EQUAL(RESULT_OF(enclave, check_services), 0);
     check_nesting();
     check_float_controls();
     check_two_enclaves();

@@ -5,10 +5,7 @@
 
 #include "calls_t.h"
 #include "events.h"
-
-#define EXPECT(condition)                                                                          \
-    if (!(condition))                                                                              \
-    return __LINE__
+#include "expect.h"
 
 static int constructions, count;
 /* Holds an address, so it is right only after relocation. */

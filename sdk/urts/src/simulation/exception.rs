@@ -71,3 +71,23 @@ pub fn resume(call: &Call, registers: &mut [greg_t; 23]) {
         registers[index as usize] = value as greg_t;
     }
 }
+
+/// Runs a signal handler of the application where an asynchronous exit would leave it: on the
+/// application's stack, which is larger and holds valid ECALL parameters.
+pub fn on_host_stack(call: &Call, handler: &dyn Fn()) {
+    extern "C" fn run(handler: &&dyn Fn()) {
+        handler();
+    }
+    let here = (&raw const handler).addr();
+    if !call.enclave.range().contains(&here) {
+        return handler();
+    }
+    // SAFETY: this thread holds the TCS, and nothing is in use below the RSP that entered it.
+    unsafe {
+        let host_rsp = (*places(call).0).host_rsp;
+        std::arch::asm!(
+            "xchg rsp, r12", "call {}", "mov rsp, r12",
+            sym run, in("rdi") &handler, inout("r12") host_rsp & !15 => _, clobber_abi("C"),
+        );
+    }
+}

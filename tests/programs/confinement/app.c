@@ -1,0 +1,128 @@
+/* app attacks: what an enclave can do to its application, under `shared` and under `buffer`.
+ * app limits:  calls that are too large for the buffer.
+ * app pins:    wishes that the signer has ruled out.
+ * app mode:    prints the enclave's mode, or fails to load it. */
+#include <motte_buffer.h>
+
+#include "confinement_u.h"
+#include "harness.h"
+
+enum { HIJACKED = 42, BUFFER_SIZE = 0x10000, GU = 1, HU, P };
+
+static int private_value = 1234, receptions;
+
+void receive(const void *bytes __attribute__((unused)), size_t size __attribute__((unused)))
+{
+    receptions++;
+}
+
+static void hijacked(void)
+{
+    _exit(HIJACKED);
+}
+
+static void let_it_redirect(void)
+{
+    static _Alignas(16) char stack[1 << 16];
+    const sgx_enclave_id_t enclave = load_enclave("enclave.signed.so");
+    CHECK_OK(leave_to(enclave, (uintptr_t)hijacked, (uintptr_t)stack + sizeof stack - 8));
+}
+
+static void check_refusal(sgx_status_t status, const char *message)
+{
+    CHECK_EQUAL(status, SGX_ERROR_ENCLAVE_CRASHED);
+    CHECK_CONTAINS(message, "<HostMemory>");
+}
+
+static void attacks(void)
+{
+    sgx_enclave_id_t enclave = load_enclave("enclave.signed.so");
+    int *offered = motte_buffer_alloc(enclave, sizeof *offered);
+    CHECK_OK(poke(enclave, offered, 5));
+    CHECK(*offered == 5 && RESULT_OF(enclave, peek, offered) == 5);
+    motte_buffer_free(enclave, offered);
+
+    /* The parameters of `receive`, outside the buffer. */
+    const uintptr_t forged[4] = {0};
+    if (motte_buffer_of(enclave).size == 0) {
+        CHECK_EQUAL(RESULT_OF(enclave, peek, &private_value), 1234);
+        CHECK(poke(enclave, &private_value, 1) == SGX_SUCCESS && private_value == 1);
+        CHECK(RESULT_OF(enclave, forge_ocall, 0, (uintptr_t)forged) == SGX_SUCCESS && receptions == 1);
+        CHECK_EQUAL(in_child(let_it_redirect), HIJACKED);
+        puts("exposed");
+        return;
+    }
+    CHECK(RESULT_OF(enclave, forge_ocall, 0, (uintptr_t)forged) != SGX_SUCCESS && receptions == 0);
+    int value = 0;
+    sgx_status_t status;
+    const char *message = STDERR_OF(status = peek(enclave, &value, &private_value));
+    check_refusal(status, message);
+    enclave = load_enclave("enclave.signed.so");
+    message = STDERR_OF(status = poke(enclave, &private_value, 1));
+    check_refusal(status, message);
+    CHECK(value == 0 && private_value == 1234);
+    CHECK_EQUAL(in_child(let_it_redirect), 0);
+    puts("protected");
+}
+
+static void limits(void)
+{
+    static char bytes[BUFFER_SIZE];
+    const sgx_enclave_id_t enclave = load_enclave("enclave.signed.so");
+    int result;
+    CHECK_EQUAL(motte_buffer_of(enclave).size, BUFFER_SIZE);
+    /* Neither failure nor success may leak any of the buffer. */
+    for (int round = 0; round < 3; round++) {
+        const char *message = STDERR_OF(result = take(enclave, bytes, BUFFER_SIZE));
+        CHECK_CONTAINS(message, "<MarshalBufferSize>");
+        CHECK_EQUAL(result, SGX_ERROR_OUT_OF_MEMORY);
+        message = STDERR_OF(give(enclave, &result, BUFFER_SIZE));
+        CHECK_CONTAINS(message, "<MarshalBufferSize>");
+        CHECK_EQUAL(result, SGX_ERROR_OUT_OF_MEMORY);
+        CHECK_OK(take(enclave, bytes, BUFFER_SIZE * 2 / 3));
+        CHECK_OK(RESULT_OF(enclave, give, BUFFER_SIZE * 2 / 3));
+    }
+}
+
+/* Loads a file with these wishes, and expects either a mode or a refusal that gives `cause`. */
+static void wish(const char *file, const char *isolation, const char *memory, int expected, const char *cause)
+{
+    sgx_enclave_id_t enclave;
+    sgx_status_t status;
+    CHECK(setenv("MOTTE_MODE", isolation, 1) == 0 && setenv("MOTTE_HOST_MEMORY", memory, 1) == 0);
+    const char *message =
+        STDERR_OF(status = sgx_create_enclave(beside_app(file), 1, NULL, NULL, &enclave, NULL));
+    CHECK_CONTAINS(message, cause);
+    CHECK_EQUAL(status == SGX_SUCCESS ? RESULT_OF(enclave, mode) : 0, expected);
+}
+
+static void pins(void)
+{
+    wish("enclave.signed.so", "", "", GU, "");
+    wish("enclave.signed.so", "hu", "buffer", HU, "");
+    wish("enclave.signed.so", "p", "", 0, "only an enclave signed with");
+    wish("enclave.signed.so", "fast", "", 0, "MOTTE_MODE");
+    wish("guest.signed.so", "gu", "shared", GU, "");
+    wish("guest.signed.so", "hu", "", 0, "<IsolationMode>");
+    wish("guest.signed.so", "", "buffer", 0, "<HostMemory>");
+    wish("host.signed.so", "", "", HU, "");
+    wish("host.signed.so", "gu", "", 0, "<IsolationMode>");
+    wish("host.signed.so", "", "shared", 0, "<HostMemory>");
+    wish("enclave.p.signed.so", "", "", P, "");
+    wish("enclave.p.signed.so", "hu", "", 0, "<IsolationMode>");
+    wish("enclave.p.signed.so", "", "shared", 0, "<HostMemory>");
+}
+
+int main(int count, char **arguments)
+{
+    CHECK(count == 2);
+    if (strcmp(arguments[1], "attacks") == 0)
+        attacks();
+    else if (strcmp(arguments[1], "limits") == 0)
+        limits();
+    else if (strcmp(arguments[1], "pins") == 0)
+        pins();
+    else
+        printf("%d\n", RESULT_OF(load_enclave("enclave.signed.so"), mode));
+    return 0;
+}

@@ -1,0 +1,6 @@
+<EnclaveConfiguration>
+  <StackMaxSize>0x10000</StackMaxSize>
+  <HeapMaxSize>0x40000</HeapMaxSize>
+  <MiscSelect>0</MiscSelect>
+  <MiscMask>0xffffffff</MiscMask>
+</EnclaveConfiguration>

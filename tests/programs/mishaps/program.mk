@@ -1,0 +1,1 @@
+mishaps.in_simulation :=

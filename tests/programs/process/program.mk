@@ -1,0 +1,1 @@
+process.in_simulation := ./app simulation

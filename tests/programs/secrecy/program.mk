@@ -1,0 +1,1 @@
+secrecy.in_simulation := ./app simulation
