@@ -5,6 +5,7 @@
 #
 # FOLDER receives:
 #   vmlinuz    the kernel
+#   vmlinux    the same, uncompressed, for the cloud flavours that Bochs boots
 #   release    its `uname -r`
 #   modules/   the modules that emulated servers use, uncompressed, and their modules.dep
 #   build      the tree for `make -C FOLDER/build M=...`
@@ -15,8 +16,7 @@ PATH=$PATH:/usr/sbin:/sbin
 # A kernel that has one of these built in, or lacks it, simply gets no file for it.
 wanted_modules=(
     virtio_pci virtio_console virtio_blk 9pnet_virtio 9p overlay
-    ata_piix sd_mod ext4 crc32c_generic isofs loop
-    tpm_tis tpm_crb kvm-amd kvm-intel msr cpuid
+    ata_piix sd_mod kvm-amd kvm-intel msr
 )
 
 die() {
@@ -42,6 +42,23 @@ copy_module() {
     for needed in $(modinfo -F depends "$target" | tr , ' '); do
         copy_module "$needed"
     done
+}
+
+# Prints the little-endian number of $3 bytes at offset $2 of file $1.
+number_at() {
+    od --address-radix=n --format="u$3" --skip-bytes="$2" --read-bytes="$3" "$1"
+}
+
+# See setup_sects, payload_offset and payload_length in Linux's x86 boot protocol.
+decompress_kernel() {
+    local start length tool=zstd
+    start=$((($(number_at "$1" 0x1f1 1) + 1) * 512 + $(number_at "$1" 0x248 4)))
+    # The payload ends with its uncompressed size, which is no part of the stream.
+    length=$(($(number_at "$1" 0x24c 4) - 4))
+    if grep -q ^CONFIG_KERNEL_LZ4=y "$work/image/boot/config-$release"; then
+        tool=lz4
+    fi
+    dd if="$1" iflag=skip_bytes,count_bytes skip="$start" count="$length" bs=1M status=none | "$tool" -dc
 }
 
 [[ $# == 2 ]] || die "usage: fetch-kernel.sh 6.1|6.12|6.1-cloud|6.12-cloud FOLDER"
@@ -80,6 +97,9 @@ done
 rm -rf "${staging:?}/lib/modules" # only links into /usr/src
 mkdir -p "$staging/lib/modules/$release"
 cp "$work/image/boot/vmlinuz-$release" "$staging/vmlinuz"
+if [[ $1 == *-cloud ]]; then
+    decompress_kernel "$staging/vmlinuz" >"$staging/vmlinux"
+fi
 echo "$release" >"$staging/release"
 for module in "${wanted_modules[@]}"; do
     copy_module "$module"
@@ -94,6 +114,8 @@ include \$(dir \$(realpath \$(lastword \$(MAKEFILE_LIST))))../$common/Makefile
 MAKEFILE
 ln -s "usr/src/$headers" "$staging/build"
 
+# Backups leave such a folder out, and so does `motte vm` when it copies files into Bochs.
+echo "Signature: 8a477f597d28d172789f06886806bc55" >"$staging/CACHEDIR.TAG"
 touch "$staging/ready"
 rm -rf "$folder"
 mv -T "$staging" "$folder"

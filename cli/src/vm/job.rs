@@ -49,6 +49,12 @@ impl Job {
         Ok(job)
     }
 
+    pub fn get(&self, name: &str) -> &OsStr {
+        self.environment
+            .get(OsStr::new(name))
+            .map_or(OsStr::new(""), OsString::as_os_str)
+    }
+
     fn variable(&mut self, name: &str) -> &mut OsString {
         self.environment.entry(name.into()).or_default()
     }

@@ -4,6 +4,7 @@
 //! over a [`channel`]. So the command is no part of what the firmware measures.
 
 pub mod agent;
+mod bochs;
 mod channel;
 mod child;
 mod initramfs;
@@ -15,6 +16,8 @@ mod platform;
 mod progress;
 mod qemu;
 mod session;
+mod signals;
+mod stream;
 
 use std::process::ExitCode;
 
@@ -25,21 +28,24 @@ use job::Job;
 use machine::{Emulator, Machine};
 pub use options::Options;
 use session::{Outcome, Session};
+use signals::Signals;
 
 /// Exit statuses of `motte vm` itself, as timeout(1) has them.
 const TIMED_OUT: u8 = 124;
 const FAILED: u8 = 125;
+/// What a shell reports of a writer whose reader has gone.
+const OUTPUT_CLOSED: u8 = 128 + libc::SIGPIPE as u8;
 
 impl Options {
     pub fn run(self) -> Result<ExitCode> {
-        // By the time that a signal is passed on, `emulate` has stopped and removed everything.
-        Ok(match emulate(&self) {
+        let signals = Signals::hold_back()?;
+        let outcome = emulate(&self, signals.clone());
+        // `emulate` has stopped and removed everything, so a signal may now have its way.
+        signals.deliver()?;
+        Ok(match outcome {
             Ok(Outcome::Exited(status)) => status.into(),
             Ok(Outcome::TimedOut) => TIMED_OUT.into(),
-            Ok(Outcome::Interrupted(signal)) => {
-                signal_hook::low_level::emulate_default_handler(signal)?;
-                FAILED.into()
-            }
+            Ok(Outcome::OutputClosed) => OUTPUT_CLOSED.into(),
             Err(error) => {
                 eprintln!("motte vm: {error:#}");
                 FAILED.into()
@@ -48,11 +54,14 @@ impl Options {
     }
 }
 
-fn emulate(options: &Options) -> Result<Outcome> {
+fn emulate(options: &Options, signals: Signals) -> Result<Outcome> {
     let installation = Installation::locate()?;
     let machine = Machine::new(options, &installation)?;
     let job = Job::new(&options.command, &machine, &installation)?;
-    let session = Session::begin(&machine)?;
+    if machine.emulator == Emulator::Bochs && !options.no_launch {
+        eprintln!("motte vm: Bochs has no TPM or IOMMU, so this is a development launch");
+    }
+    let session = Session::begin(&machine, signals)?;
     let scratch = tempfile::Builder::new()
         .prefix("motte-vm.")
         .tempdir()
@@ -61,6 +70,6 @@ fn emulate(options: &Options) -> Result<Outcome> {
     initramfs::write(&files.initramfs, &machine, &installation)?;
     match machine.emulator {
         Emulator::Qemu => qemu::run(&machine, &files, job, session),
-        Emulator::Bochs => anyhow::bail!("this build cannot drive Bochs"),
+        Emulator::Bochs => bochs::run(&machine, &installation, &files, job, session),
     }
 }

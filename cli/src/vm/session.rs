@@ -2,22 +2,20 @@
 
 use std::fs::{self, File};
 use std::io::{self, Write};
-use std::os::fd::AsFd;
 use std::path::{self, Path, PathBuf};
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, mpsc};
+use std::sync::mpsc;
 use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail};
-use rustix::event::{PollFd, PollFlags, poll};
-use signal_hook::consts::{SIGHUP, SIGINT, SIGPIPE, SIGQUIT, SIGTERM, SIGTTIN};
 
 use super::channel::{self, Channel, Kind, Sender};
 use super::child::Child;
 use super::job::Job;
 use super::machine::Machine;
 use super::progress::Progress;
+use super::signals::Signals;
+use super::stream::Blocking;
 
 const TICK: Duration = Duration::from_millis(100);
 /// Far more than a boot takes on a busy laptop: past this, the server hangs.
@@ -73,7 +71,7 @@ impl Files {
 pub enum Outcome {
     Exited(u8),
     TimedOut,
-    Interrupted(i32),
+    OutputClosed,
 }
 
 enum Event {
@@ -88,22 +86,12 @@ pub struct Session {
     timeout: Option<Duration>,
     /// A TPM counts a loss of power against its lockout limit, so a kept one is shut down.
     orderly_power_off: bool,
-    signal: Arc<AtomicUsize>,
+    signals: Signals,
     progress: Progress,
 }
 
 impl Session {
-    /// From here on, signals wait until everything is cleaned up.
-    pub fn begin(machine: &Machine) -> Result<Self> {
-        let signal = Arc::new(AtomicUsize::new(0));
-        for number in [SIGHUP, SIGINT, SIGQUIT, SIGTERM] {
-            // Under nohup, or behind `&` in a script, some are meant to stay ignored.
-            if ignore(number) != libc::SIG_IGN {
-                signal_hook::flag::register_usize(number, signal.clone(), number as usize)?;
-            }
-        }
-        // In the background of a terminal, the command gets no input instead of being stopped.
-        ignore(SIGTTIN);
+    pub fn begin(machine: &Machine, signals: Signals) -> Result<Self> {
         let options = machine.options;
         Ok(Self {
             started: Instant::now(),
@@ -111,13 +99,13 @@ impl Session {
                 .timeout
                 .map(|seconds| Duration::from_secs(seconds.into())),
             orderly_power_off: options.state.is_some(),
-            signal,
+            signals,
             progress: Progress::new(format!("motte vm: booting Linux {}", options.kernel)),
         })
     }
 
-    fn pending_signal(&self) -> Option<i32> {
-        Some(self.signal.load(Ordering::Relaxed) as i32).filter(|&signal| signal != 0)
+    pub fn check_for_signal(&self) -> Result<()> {
+        self.signals.check()
     }
 
     /// Runs `job` on the server, and stops the emulator.
@@ -134,9 +122,7 @@ impl Session {
         let mut job = Some(job);
         let mut ended = false;
         let outcome = loop {
-            if let Some(signal) = self.pending_signal() {
-                return Ok(Outcome::Interrupted(signal));
-            }
+            self.signals.check()?;
             let elapsed = self.started.elapsed();
             if let Some(limit) = self.timeout.filter(|&limit| elapsed > limit) {
                 self.progress.finish();
@@ -173,24 +159,18 @@ impl Session {
                 }
             }
         };
-        if self.orderly_power_off && !matches!(outcome, Ok(Outcome::Interrupted(_))) {
+        if self.orderly_power_off && !matches!(outcome, Ok(Outcome::OutputClosed)) {
             thread::spawn(move || outgoing.send(Kind::PowerOff, &[]));
             let asked = Instant::now();
             while !emulator.has_ended()
                 && asked.elapsed() < POWER_OFF_LIMIT
-                && self.pending_signal().is_none()
+                && self.signals.check().is_ok()
             {
                 thread::sleep(TICK);
             }
         }
         outcome
     }
-}
-
-/// Returns the signal's former disposition.
-fn ignore(signal: i32) -> libc::sighandler_t {
-    // SAFETY: ignoring a signal installs no handler.
-    unsafe { libc::signal(signal, libc::SIG_IGN) }
 }
 
 fn relay_input(job: &Job, to: &Sender) -> io::Result<()> {
@@ -220,51 +200,11 @@ fn relay_output(mut from: impl io::Read, report: &mpsc::Sender<Event>) -> Event 
         match written {
             Ok(()) => {}
             Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {
-                return Event::Done(Ok(Outcome::Interrupted(SIGPIPE)));
+                return Event::Done(Ok(Outcome::OutputClosed));
             }
             Err(error) => {
                 return Event::Done(Err(error).context("cannot pass the command's output on"));
             }
         }
-    }
-}
-
-/// A standard stream, unbuffered, that waits even if our caller left it non-blocking.
-struct Blocking(File);
-
-impl Blocking {
-    fn on(stream: impl AsFd) -> io::Result<Self> {
-        Ok(Self(stream.as_fd().try_clone_to_owned()?.into()))
-    }
-
-    fn when_ready(
-        &mut self,
-        event: PollFlags,
-        mut transfer: impl FnMut(&mut File) -> io::Result<usize>,
-    ) -> io::Result<usize> {
-        loop {
-            match transfer(&mut self.0) {
-                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
-                    poll(&mut [PollFd::new(&self.0, event)], None)?;
-                }
-                result => return result,
-            }
-        }
-    }
-}
-
-impl io::Read for Blocking {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.when_ready(PollFlags::IN, |file| file.read(buffer))
-    }
-}
-
-impl Write for Blocking {
-    fn write(&mut self, data: &[u8]) -> io::Result<usize> {
-        self.when_ready(PollFlags::OUT, |file| file.write(data))
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
     }
 }

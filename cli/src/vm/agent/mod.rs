@@ -1,20 +1,21 @@
 //! The emulated server's first process, once the monitor is launched: it receives the job,
 //! runs it and reports how it ended.
 
+mod devices;
 mod mounts;
 
 use std::fs::{self, File};
 use std::io::{Read, Write};
+use std::os::unix::fs::OpenOptionsExt;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
-use std::path::PathBuf;
 use std::process::{Command, ExitCode, ExitStatus, Stdio};
 use std::thread;
-use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use rustix::process::{Pid, WaitOptions, getpid, wait};
 use rustix::system::{RebootCommand, reboot};
 
+use super::bochs::{BOOT_DISK, mailbox};
 use super::channel::{self, Channel, Kind, Sender};
 use super::job::Job;
 use super::machine::Emulator;
@@ -60,23 +61,16 @@ fn connect(emulator: Emulator) -> Result<Channel> {
             let port = File::options()
                 .read(true)
                 .write(true)
-                .open(device("vport")?)?;
+                .open(devices::port()?)?;
             Ok(Channel::new(port.try_clone()?, port))
         }
-        Emulator::Bochs => bail!("this build cannot drive Bochs"),
-    }
-}
-
-/// Waits for a device whose name starts with `prefix`: drivers find theirs in the background.
-fn device(prefix: &str) -> Result<PathBuf> {
-    loop {
-        for entry in fs::read_dir("/dev")? {
-            let entry = entry?;
-            if entry.file_name().to_string_lossy().starts_with(prefix) {
-                return Ok(entry.path());
-            }
+        Emulator::Bochs => {
+            let mut options = File::options();
+            options.read(true).write(true).custom_flags(libc::O_DIRECT);
+            Ok(mailbox::guest_end(
+                &options.open(devices::disk(BOOT_DISK)?)?,
+            )?)
         }
-        thread::sleep(Duration::from_millis(10));
     }
 }
 

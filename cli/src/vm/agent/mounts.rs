@@ -6,9 +6,11 @@ use std::fs::{self, Permissions};
 use std::os::unix::fs::{PermissionsExt, chroot, symlink};
 use std::path::Path;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use rustix::mount::{self, MountFlags};
 
+use super::devices;
+use crate::vm::bochs::FILES_DISK;
 use crate::vm::machine::Emulator;
 
 const ROOT: &str = "/root";
@@ -20,7 +22,7 @@ const NINE_P: &str = "trans=virtio,version=9p2000.L,msize=512000";
 pub fn enter_root(emulator: Emulator, folder: &Path) -> Result<()> {
     match emulator {
         Emulator::Qemu => mount_shares()?,
-        Emulator::Bochs => bail!("this build cannot drive Bochs"),
+        Emulator::Bochs => mount_disk()?,
     }
     if folder == Path::new("/") {
         mount::mount_bind(WORK, ROOT)?;
@@ -43,7 +45,10 @@ pub fn enter_root(emulator: Emulator, folder: &Path) -> Result<()> {
     for temporary in TEMPORARY_FOLDERS {
         match emulator {
             Emulator::Qemu => cover_with_overlay(temporary)?,
-            Emulator::Bochs => {}
+            Emulator::Bochs => {
+                mount::mount_bind(temporary, temporary)?;
+                mount::mount_remount(temporary, MountFlags::BIND, "")?;
+            }
         }
     }
 
@@ -57,6 +62,16 @@ fn mount_shares() -> Result<()> {
     mount_new("9p", "host", ROOT, &format!("{NINE_P},cache=loose"))?;
     make_read_only(ROOT)?;
     mount_new("9p", "work", WORK, &format!("{NINE_P},cache=mmap"))
+}
+
+fn mount_disk() -> Result<()> {
+    let disk = devices::disk(FILES_DISK)?;
+    mount_new("ext4", &disk.to_string_lossy(), "/disk", "noinit_itable")?;
+    for (source, target) in [("/disk/host", ROOT), ("/disk/work", WORK)] {
+        fs::create_dir_all(target)?;
+        mount::mount_bind(source, target)?;
+    }
+    make_read_only(ROOT)
 }
 
 /// Keeps the host's files in `folder` visible, and changes to them in the guest's memory.

@@ -1,0 +1,76 @@
+/*
+ * Loads an uncompressed kernel and enters it as Xen's PVH boot protocol describes. On Bochs,
+ * that takes a small part of the time that a boot loader and a decompressor would.
+ */
+.pushsection .rodata.motte_boot_sector, "a"
+.globl motte_boot_sector
+motte_boot_sector:
+.set .Lbase, 0x7c00
+.set .Lata, 0x1f0
+
+.code16
+    cli
+    cld
+    xor %ax, %ax
+    mov %ax, %ds
+    in $0x92, %al                       /* open the A20 gate */
+    or $2, %al
+    out %al, $0x92
+    lgdt .Lbase + .Lgdt_pointer - motte_boot_sector
+    mov $1, %eax
+    mov %eax, %cr0
+    ljmp $8, $(.Lbase + .Lprotected - motte_boot_sector)
+
+.code32
+.Lprotected:
+    mov $16, %eax
+    mov %eax, %ds
+    mov %eax, %es
+    mov %eax, %ss
+    mov ${load_address}, %edi
+    mov ${first_sector}, %esi
+
+.Lnext_chunk:                           /* ATA's READ SECTORS, 256 at a time */
+    mov $.Lata + 2, %edx
+    xor %eax, %eax
+    out %al, %dx
+    mov %esi, %eax
+    or $0xe0000000, %eax                /* LBA addressing, first drive */
+.rept 4
+    inc %edx
+    out %al, %dx
+    shr $8, %eax
+.endr
+    inc %edx
+    mov $0x20, %al
+    out %al, %dx
+    mov $256, %ebx
+.Lnext_sector:
+    mov $.Lata + 7, %edx
+.Lwait:
+    in %dx, %al
+    and $0x88, %al                      /* not busy, and data ready */
+    cmp $0x08, %al
+    jne .Lwait
+    mov $.Lata, %edx
+    mov $128, %ecx
+    rep insl
+    dec %ebx
+    jnz .Lnext_sector
+    add $256, %esi
+    cmp .Lbase + {parameters}, %edi     /* the image's end */
+    jb .Lnext_chunk
+
+    mov ${load_address}, %ebx           /* the image begins with hvm_start_info */
+    jmp *.Lbase + {parameters} + 4      /* the kernel's entry */
+
+.Lgdt:
+    .quad 0, 0x00cf9a000000ffff, 0x00cf92000000ffff
+.Lgdt_pointer:
+    .word 23
+    .long .Lbase + .Lgdt - motte_boot_sector
+
+.org motte_boot_sector + 510
+    .word 0xaa55
+.code64
+.popsection
