@@ -14,10 +14,19 @@ rm -rf "$out"
 mkdir -p "$out"
 cp -R "$here/include/." "$out"
 
-for header in float.h iso646.h stdalign.h stdarg.h stdbool.h; do
-    cp "$compiler/$header" "$out"
-done
-cp "$compiler/stdint-gcc.h" "$out/sys/stdint.h"
+cp "$compiler/iso646.h" "$compiler/stdalign.h" "$compiler/stdbool.h" "$out"
+
+# Intel's headers define C99's macros under every standard, C++03 too.
+always() {
+    sed -E "s/^#if (.*$1)/#if 1 || \\1/" "$compiler/$2"
+}
+always __STRICT_ANSI__ stdarg.h >"$out/stdarg.h"
+always 199901L float.h >"$out/float.h"
+# Clang lacks GCC's predefined macros for constants and lower limits.
+always '!defined __cplusplus' stdint-gcc.h | sed -E 's/__INT(64|MAX)_C\(c\)/c ## L/; s/__UINT(64|MAX)_C\(c\)/c ## UL/
+    s/__UINT32_C\(c\)/c ## U/; s/__U?INT[0-9]+_C\(c\)/c/
+    s/__(WCHAR|SIG_ATOMIC)_MIN__/INT32_MIN/; s/__WINT_MIN__/0U/' >"$out/sys/stdint.h"
+
 cp "$musl/bits/errno.h" "$out/sys/_errno.h"
 cp "$musl/complex.h" "$out"
 sed -e "/<bits\/fenv.h>/{r $musl/bits/fenv.h" -e 'd}' "$musl/fenv.h" >"$out/fenv.h"

@@ -47,6 +47,16 @@ done
 printf '#include "%s"\n' "$sdk"/include/tlibc/*.h >all.h
 printf '#include "all.h"\n%s\n' "$own_names" | compile -x c
 
+for language in 'c -std=c89' 'c++ -std=c++03'; do
+    # shellcheck disable=SC2086 # two arguments
+    compile -x $language <<'EOF' || fail "C99's macros are missing in $language"
+#include "all.h"
+#if UINT64_C(1) << 63 < UINT32_MAX || !defined va_copy || !defined DECIMAL_DIG
+#error
+#endif
+EOF
+done
+
 for standard in c++03 c++11 c++17; do
     printf '#include <bits/stdc++.h>\nextern "C" { %s }\ntypedef char pthread_t, pthread_mutex_t;\n' "$own_names" |
         compile -x c++ -std=$standard -fsyntax-only || fail "the headers clash with an application in $standard"

@@ -8,6 +8,7 @@
 
 /* Generated from sgx_pthread.edl. */
 sgx_status_t pthread_create_ocall(int *error, unsigned long long self);
+sgx_status_t pthread_wakeup_ocall(int *error, unsigned long long waiter);
 
 struct _pthread {
     void *(*routine)(void *);
@@ -64,6 +65,12 @@ int pthread_create(pthread_t *created, const pthread_attr_t *attributes, void *(
 static void finish(pthread_t self, void *result)
 {
     motte_thread_exit();
+
+    /* The joiner may ask for this TCS before it is free. A thread that wakes
+     * itself tells the host that the TCS is worth waiting for. */
+    int ignored;
+    pthread_wakeup_ocall(&ignored, sgx_thread_self());
+
     sgx_thread_mutex_lock(&lock);
     self->result = result;
     self->finished = true;
