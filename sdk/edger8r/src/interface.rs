@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use crate::ast::{Base, Definition, Field, Function, Include, Module, Side, Tag, Type};
 use crate::error::{Error, Located, Result};
-use crate::{check, imports, limits, parser, text};
+use crate::{check, imports, limits, parser, preprocess};
 
 pub struct Interface {
     pub(crate) path: PathBuf,
@@ -24,7 +24,7 @@ impl Interface {
 
     /// Reads one file's contents with no preprocessor and no imports, and so no access to files.
     pub fn from_bytes(path: &Path, bytes: &[u8]) -> Result<Self> {
-        let module = parser::parse(path, &text::decode(bytes))?;
+        let module = parser::parse(path, &preprocess::decode(bytes))?;
         match module.imports.first() {
             Some(import) => import.at.fail("only a file on disk can import"),
             None => Self::new(path, module),

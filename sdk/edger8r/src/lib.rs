@@ -12,7 +12,6 @@ mod lexer;
 mod limits;
 mod parser;
 mod preprocess;
-mod text;
 
 pub use emit::{GeneratedFile, Options, Side, generate};
 pub use error::{Error, Result};

@@ -7,7 +7,7 @@ use std::process::{Command, Stdio};
 use std::thread;
 
 use crate::error::{Error, Result};
-use crate::{limits, text};
+use crate::limits;
 
 /// The name that the preprocessor gives to the file, which it reads from a pipe.
 pub const PIPED_FILE: &str = "<stdin>";
@@ -17,13 +17,26 @@ pub fn read(path: &Path) -> Result<String> {
     let bytes = File::open(path)
         .and_then(read_to_limit)
         .map_err(|cause| Error::in_file(path, cause))?;
-    let text = text::decode(&bytes);
+    let text = decode(&bytes);
     // Without directives, spliced lines or predefined macros, only comments are left to remove.
     if text.contains(['#', '\\']) || text.contains("__") {
         preprocess(path, &text)
     } else {
         Ok(text)
     }
+}
+
+/// Text pasted from a web page brings unusual and invisible spaces, which C does not accept.
+pub fn decode(bytes: &[u8]) -> String {
+    let plain = |character: char| match character {
+        '\u{feff}' | '\u{200b}' => None,
+        space if space.is_whitespace() && space != '\n' => Some(' '),
+        other => Some(other),
+    };
+    motte_text::decode(bytes)
+        .chars()
+        .filter_map(plain)
+        .collect()
 }
 
 pub fn folder_of(path: &Path) -> &Path {

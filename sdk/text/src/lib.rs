@@ -1,24 +1,22 @@
-//! Turns a file, however an editor saved it, into text with plain spaces and line feeds.
+//! Text files in the encodings that editors save.
+#![forbid(unsafe_code)]
 
+/// Decodes UTF-8, UTF-16 or UTF-32, with or without a byte-order mark. Bytes that are none of
+/// these are taken as Latin-1. Every kind of line end becomes `\n`.
+///
+/// Our formats begin with ASCII, so the zeros among the first bytes give the width and order.
 pub fn decode(bytes: &[u8]) -> String {
     let text = match bytes {
-        [0xff, 0xfe, 0, 0, ..] => utf32(bytes, u32::from_le_bytes),
-        [0, 0, 0xfe, 0xff, ..] => utf32(bytes, u32::from_be_bytes),
-        // EDL starts with an ASCII character, which gives UTF-16 away even without a mark.
-        [0xff, 0xfe, ..] | [1..=0x7f, 0, ..] => utf16(bytes, u16::from_le_bytes),
-        [0xfe, 0xff, ..] | [0, 1..=0x7f, ..] => utf16(bytes, u16::from_be_bytes),
+        [0xff, 0xfe, 0, 0, ..] | [_, 0, 0, 0, ..] => utf32(bytes, u32::from_le_bytes),
+        [0, 0, ..] => utf32(bytes, u32::from_be_bytes),
+        [0xff, 0xfe, ..] | [_, 0, ..] => utf16(bytes, u16::from_le_bytes),
+        [0xfe, 0xff, ..] | [0, ..] => utf16(bytes, u16::from_be_bytes),
         _ => utf8_or_latin1(bytes),
     };
-    text.trim_end_matches('\x1a')
+    text.trim_start_matches('\u{feff}')
+        .trim_end_matches(['\0', '\x1a'])
         .replace("\r\n", "\n")
-        .chars()
-        .filter_map(|character| match character {
-            '\u{feff}' | '\u{200b}' => None,
-            '\r' | '\n' => Some('\n'),
-            space if space.is_whitespace() => Some(' '),
-            other => Some(other),
-        })
-        .collect()
+        .replace('\r', "\n")
 }
 
 fn utf8_or_latin1(bytes: &[u8]) -> String {

@@ -1,0 +1,15 @@
+//! Any bytes give either code for both sides or an error, never a panic or a hang.
+#![no_main]
+
+use std::path::Path;
+
+use motte_edger8r::{Interface, Options, Side, generate};
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    if let Ok(interface) = Interface::from_bytes(Path::new("fuzz.edl"), bytes) {
+        interface.warnings();
+        let [trusted, untrusted] = [Side::Trusted, Side::Untrusted]
+            .map(|side| generate(&interface, side, Options::default()).is_ok());
+        assert_eq!(trusted, untrusted);
+    }
+});
