@@ -1,0 +1,7 @@
+<EnclaveConfiguration>
+  <ProdID>1</ProdID>
+  <ISVSVN>1</ISVSVN>
+  <HeapMaxSize>0x100000</HeapMaxSize>
+  <!-- Rust calls never share pointers, so the enclave needs none of the application's memory. -->
+  <HostMemory>buffer</HostMemory>
+</EnclaveConfiguration>

@@ -1,0 +1,220 @@
+//! Compiles, links and signs a Rust enclave from its application's build script, and links the
+//! application with the SDK.
+//!
+//! ```no_run
+//! motte_build::Enclave::new("my-enclave").config("enclave/config.xml").build();
+//! ```
+//!
+//! `SGX_MODE=SIM` builds both for simulation. `SGX_SIGNING_KEY` names the private key; without it
+//! the build makes one that lasts until `cargo clean`.
+
+#![forbid(unsafe_code)]
+
+use std::env;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+type Result<T> = std::result::Result<T, String>;
+
+/// An enclave to build.
+pub struct Enclave {
+    package: String,
+    config: Option<PathBuf>,
+}
+
+impl Enclave {
+    /// `package` is a `#![no_std]` library in the application's workspace that depends on
+    /// `motte-enclave`.
+    pub fn new(package: &str) -> Self {
+        Self {
+            package: package.into(),
+            config: None,
+        }
+    }
+
+    /// The configuration for `sgx_sign`, relative to the application's folder.
+    #[must_use]
+    pub fn config(mut self, path: impl Into<PathBuf>) -> Self {
+        self.config = Some(path.into());
+        self
+    }
+
+    /// Leaves `PACKAGE.so` and `PACKAGE.signed.so` in `OUT_DIR`, or fails the build.
+    pub fn build(self) {
+        if let Err(error) = self.try_build() {
+            for line in error.lines() {
+                println!("cargo::error={line}");
+            }
+        }
+    }
+
+    fn try_build(&self) -> Result<()> {
+        let sdk = Sdk::find()?;
+        let out = PathBuf::from(env::var_os("OUT_DIR").ok_or("not run from a build script")?);
+        let archive = self.compile(&out)?;
+        let unsigned = out.join(format!("{}.so", self.package));
+        sdk.link_enclave(&archive, &unsigned)?;
+        self.sign(&sdk, &unsigned, &signing_key(&out)?)?;
+        sdk.link_application();
+        Ok(())
+    }
+
+    /// Always optimised: only LTO removes the standard library's references to the unwinder.
+    fn compile(&self, out: &Path) -> Result<PathBuf> {
+        let target = out.join("enclave");
+        run(Command::new(env::var_os("CARGO").unwrap_or("cargo".into()))
+            .args([
+                "rustc",
+                "--quiet",
+                "--release",
+                "--lib",
+                "--crate-type=staticlib",
+            ])
+            .args([
+                "--features=motte-enclave/runtime",
+                "--package",
+                &self.package,
+            ])
+            .env("CARGO_TARGET_DIR", &target)
+            .env("CARGO_BUILD_BUILD_DIR", &target)
+            .env("CARGO_BUILD_TARGET", TARGET)
+            .env("CARGO_PROFILE_RELEASE_PANIC", "abort")
+            .env("CARGO_PROFILE_RELEASE_LTO", "true")
+            .env("CARGO_PROFILE_RELEASE_OVERFLOW_CHECKS", "true")
+            // These are the application's, as in a run for coverage or under clippy.
+            .env_remove("CARGO_ENCODED_RUSTFLAGS")
+            .env_remove("RUSTC_WORKSPACE_WRAPPER"))?;
+
+        let name = format!("lib{}.a", self.package.replace('-', "_"));
+        let archive = target.join(TARGET).join("release").join(name);
+        watch_sources(&archive.with_extension("d"))?;
+        Ok(archive)
+    }
+
+    fn sign(&self, sdk: &Sdk, unsigned: &Path, key: &Path) -> Result<()> {
+        let mut command = Command::new(watch(sdk.root.join("bin/x64/sgx_sign")));
+        command
+            .arg("sign")
+            .arg("-enclave")
+            .arg(unsigned)
+            .arg("-key")
+            .arg(key);
+        command
+            .arg("-out")
+            .arg(unsigned.with_extension("signed.so"));
+        if let Some(config) = &self.config {
+            command.arg("-config").arg(watch(config));
+        }
+        run(&mut command)
+    }
+}
+
+const TARGET: &str = "x86_64-unknown-linux-gnu";
+
+/// The SDK that this crate is installed in.
+struct Sdk {
+    root: PathBuf,
+    /// Ends the names of the libraries that have a twin for simulation.
+    suffix: &'static str,
+}
+
+impl Sdk {
+    fn find() -> Result<Self> {
+        let root = Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2);
+        let root = root.filter(|root| root.join("lib64").is_dir());
+        let root = root.ok_or("depend on the motte-build in the built SDK's rust/ folder")?;
+        let suffix = match variable("SGX_MODE").as_deref() {
+            None | Some("HW") => "",
+            Some("SIM") => "_sim",
+            Some(other) => return Err(format!("SGX_MODE is {other:?}; it must be HW or SIM")),
+        };
+        let root = root.into();
+        Ok(Self { root, suffix })
+    }
+
+    fn link_enclave(&self, archive: &Path, output: &Path) -> Result<()> {
+        let library = |name: &str| watch(self.root.join(format!("lib64/libsgx_{name}.a")));
+        run(Command::new("cc")
+            .args(["-nostdlib", "-pie", "-o"])
+            .arg(output)
+            .arg("-Wl,--whole-archive")
+            .arg(library(&format!("trts{}", self.suffix)))
+            .args(["-Wl,--no-whole-archive", "-Wl,--start-group"])
+            .arg(archive)
+            .args(["tstdc", "tcrypto", &format!("tservice{}", self.suffix)].map(library))
+            .arg("-Wl,--end-group")
+            .arg("-Wl,-Bstatic,-Bsymbolic,--no-undefined,--gc-sections,-z,noexecstack")
+            .arg("-Wl,-eenclave_entry,--export-dynamic-symbol=enclave_entry")
+            .arg("-Wl,--export-dynamic-symbol=g_global_data*,--defsym=__ImageBase=0")
+            // A panic aborts, so nothing unwinds, but the precompiled `core` names these.
+            .arg("-Wl,--defsym=rust_eh_personality=abort,--defsym=_Unwind_Resume=abort"))
+    }
+
+    fn link_application(&self) {
+        let libraries = self.root.join("lib64");
+        println!("cargo::rustc-link-search=native={}", libraries.display());
+        println!("cargo::rustc-link-lib=dylib=sgx_urts{}", self.suffix);
+        // Two arguments, since -Wl would split a path at its commas.
+        for argument in ["-Xlinker", &format!("-rpath={}", libraries.display())] {
+            println!("cargo::rustc-link-arg={argument}");
+        }
+    }
+}
+
+fn signing_key(out: &Path) -> Result<PathBuf> {
+    if let Some(path) = variable("SGX_SIGNING_KEY") {
+        return Ok(watch(path.into()));
+    }
+    let key = out.join("development-key.pem");
+    if !fs::metadata(&key).is_ok_and(|key| key.len() > 0) {
+        run(Command::new("openssl")
+            .args(["genrsa", "-3", "-out"])
+            .arg(&key)
+            .arg("3072"))?;
+    }
+    Ok(key)
+}
+
+/// Watches what cargo's dependency file lists, which has the form `TARGET: FILE...`.
+fn watch_sources(list: &Path) -> Result<()> {
+    let text = fs::read_to_string(list).map_err(|error| format!("{}: {error}", list.display()))?;
+    for source in text.replace("\\ ", "\0").split_whitespace().skip(1) {
+        let source = watch(PathBuf::from(source.replace('\0', " ")));
+        // Cargo leaves out manifests, although features and versions change the enclave too.
+        let files = ["Cargo.toml", "Cargo.lock"];
+        let nearby = source
+            .ancestors()
+            .flat_map(|folder| files.map(|file| folder.join(file)));
+        nearby
+            .filter(|file| file.is_file())
+            .for_each(|file| _ = watch(file));
+    }
+    Ok(())
+}
+
+fn watch<P: AsRef<Path>>(path: P) -> P {
+    println!("cargo::rerun-if-changed={}", path.as_ref().display());
+    path
+}
+
+fn variable(name: &str) -> Option<String> {
+    println!("cargo::rerun-if-env-changed={name}");
+    env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+/// Runs a tool, and passes on what it says as warnings or as the error.
+fn run(command: &mut Command) -> Result<()> {
+    let program = command.get_program().display().to_string();
+    let output = command
+        .output()
+        .map_err(|error| format!("cannot run {program}: {error}"))?;
+    let messages = String::from_utf8_lossy(&output.stderr);
+    if !output.status.success() {
+        return Err(format!("{program} failed ({})\n{messages}", output.status));
+    }
+    for line in messages.lines() {
+        println!("cargo::warning={line}");
+    }
+    Ok(())
+}
