@@ -9,7 +9,7 @@ LIBC_DLMALLOC := $(DEPS)/dlmalloc-0.2.4
 LIBC_CFLAGS := -O2 -g -Wall -Wextra -Werror -nostdinc -fpie -fvisibility=hidden -fno-builtin \
 	-fstack-protector-strong -ffunction-sections -fdata-sections -ffile-prefix-map=$(CURDIR)=. \
 	-I$(SDK)/include/tlibc -Isdk/include -Ienclave-runtime/include -Ienclave-runtime/threads
-LIBC_INPUTS := $(LIBC_HEADERS) $(wildcard sdk/include/sgx_thread.h enclave-runtime/include/*.h \
+LIBC_INPUTS := $(LIBC_HEADERS) $(wildcard sdk/include/*.h enclave-runtime/include/*.h \
 	enclave-runtime/threads/*.h enclave-runtime/libc/src/*.h) enclave-runtime/libc/build.mk
 libc_objects = $(patsubst enclave-runtime/%.c,$(LIBC_BUILD)/%.o,$(wildcard $(1:%=enclave-runtime/%/*.c)))
 LIBC_OBJECTS := $(call libc_objects,libc/src threads/sgx_thread)
@@ -34,10 +34,16 @@ $(LIBC_ARCHIVE): $(LIBC_OBJECTS) $(addprefix enclave-runtime/libc/,archive.sh ch
 	@mkdir -p $(@D)
 	@enclave-runtime/libc/archive.sh $@ $(SDK)/include/tlibc $(LIBC_OBJECTS)
 
+# Makefiles that name Intel's other allocator get the one in libsgx_tstdc.a.
+$(SDK)/lib64/libsgx_tcmalloc.a:
+	@mkdir -p $(@D)
+	@ar rcsD $@
+
+LIBC_FILES := $(LIBC_HEADERS) $(LIBC_ARCHIVE) $(SDK)/lib64/libsgx_tcmalloc.a
 .PHONY: libc
-libc: $(LIBC_HEADERS) $(LIBC_ARCHIVE)
-ALL += $(LIBC_HEADERS) $(LIBC_ARCHIVE)
-SDK_FILES += $(LIBC_HEADERS) $(LIBC_ARCHIVE)
+libc: $(LIBC_FILES)
+ALL += $(LIBC_FILES)
+SDK_FILES += $(LIBC_FILES)
 
 .PHONY: test-libc-linking
 test-libc-linking: libc sdk-headers $(SDK)/lib64/libsgx_trts.a

@@ -23,7 +23,8 @@ compile() {
 
 # Without --gc-sections, libsgx_pthread.a or any OCALL, which is the hardest case.
 link() {
-    g++ enclave.o tables.o -o enclave.so -nostdlib -L"$sdk/lib64" -Wl,--whole-archive -lsgx_trts -Wl,--no-whole-archive \
+    g++ enclave.o tables.o -o enclave.so -nostdlib -L"$sdk/lib64" \
+        -Wl,--whole-archive -lsgx_trts -lsgx_tcmalloc -Wl,--no-whole-archive \
         -Wl,--start-group -lsgx_tstdc -lsgx_tstdcxx -Wl,--end-group \
         -Wl,-Bstatic,-Bsymbolic,--no-undefined,-pie,-eenclave_entry,--export-dynamic,--defsym,__ImageBase=0 2>errors
 }
@@ -62,6 +63,9 @@ for standard in c++03 c++11 c++17; do
         compile -x c++ -std=$standard -fsyntax-only || fail "the headers clash with an application in $standard"
 done
 
+printf '#include <sgx_intrin.h>\n#include <cstdlib>\n#include <climits>\n' |
+    compile -x c++ -fsyntax-only -isystem "$(gcc -print-file-name=include)" || fail "the intrinsics do not compile"
+
 compile -x c++ -std=c++11 <<'EOF' || fail "<vector> does not imply what libc++'s does"
 #define printf own_printf
 #include <vector>
@@ -74,7 +78,7 @@ int use() {
 }
 EOF
 
-compile -x c++ -std=c++14 <<'EOF'
+compile -x c++ -std=c++14 -mavx2 <<'EOF'
 #include <condition_variable>
 #include <iostream>
 #include <random>
