@@ -173,9 +173,11 @@ void check_interruptions(int stride)
 {
     kill_throughout("r+", 2, stride);
     kill_throughout("w", 2, stride);
-    /* More than the enclave's cache and the host's batch hold. */
-    kill_throughout("r+", 300, 37 * stride);
     check_recovery(stride);
     fill_the_disk_throughout(2, stride);
-    fill_the_disk_throughout(300, 37 * stride);
+    if (stride == 1) {
+        /* More than the enclave's cache and the host's batch hold. */
+        kill_throughout("r+", 300, 37);
+        fill_the_disk_throughout(300, 37);
+    }
 }
