@@ -6,8 +6,8 @@ TEST_SIGNING_KEY := $(BUILD)/test-signing-key.pem
 SDK_FILES += $(SGX_SIGN)
 ALL += $(SGX_SIGN)
 
-$(SGX_SIGN): $(shell find abi/src sdk/image/src sdk/sign/src -name '*.rs') sdk/sign/Cargo.toml sdk/image/Cargo.toml
-	@cargo build --quiet --release -p motte-sign
+$(SGX_SIGN): $(shell find $(foreach crate,abi sdk/image sdk/sign sdk/text,$(crate)/src $(crate)/Cargo.toml) -type f)
+	@cargo build --quiet --release --package motte-sign
 	@install -D $(CARGO_TARGET_DIR)/release/sgx_sign $@
 
 $(TEST_SIGNING_KEY):

@@ -43,6 +43,6 @@ simulate-rust: $(RUST_BUILT)
 
 lint-rust-enclaves: $(RUST_BUILT)
 	@for project in $(RUST_PROJECTS); do \
-		(cd $$project && cargo fmt --check --all && $(RUST_CARGO) clippy --workspace -- -Dwarnings) || exit; done
+		(cd $$project && cargo fmt --check --all && $(RUST_CARGO) clippy --quiet --workspace -- -Dwarnings) || exit; done
 	@cargo clippy --quiet --package motte-enclave --features runtime -- -Dwarnings
 	@rustfmt --check --edition 2024 sdk/sign/fuzz/*.rs

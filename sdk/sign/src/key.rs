@@ -7,8 +7,6 @@ use rsa::pkcs8::{DecodePrivateKey, DecodePublicKey};
 use rsa::traits::PublicKeyParts;
 use rsa::{BigUint, RsaPrivateKey, RsaPublicKey};
 
-use crate::text;
-
 const MODULUS_BITS: usize = 8 * size_of::<RsaNumber>();
 const EXPONENT: u32 = SigStruct::EXPONENT;
 
@@ -23,7 +21,7 @@ pub enum Key {
 impl Key {
     /// Reads PKCS #1, PKCS #8 or SubjectPublicKeyInfo, as PEM or DER.
     pub fn parse(bytes: &[u8]) -> Result<Self> {
-        let text = text::decode(bytes);
+        let text = motte_text::decode(bytes);
         ensure!(
             !text.contains("ENCRYPTED"),
             "the key is encrypted; decrypt it with `openssl rsa`, or sign in two steps with \

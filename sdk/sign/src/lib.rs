@@ -7,7 +7,6 @@ pub mod dump;
 pub mod key;
 mod plan;
 pub mod sigstruct;
-mod text;
 
 use std::ops::Range;
 

@@ -5,7 +5,6 @@ use std::ops::RangeInclusive;
 use roxmltree::{Document, Node};
 
 use super::{Diagnostic, MAX_FILE_SIZE, MAX_TAGS};
-use crate::text;
 
 const ROOT: &str = "EnclaveConfiguration";
 
@@ -29,7 +28,7 @@ impl Elements {
         if bytes.len() as u64 > MAX_FILE_SIZE {
             return Err(at(1, format!("larger than {MAX_FILE_SIZE} bytes")));
         }
-        let text = blank_comments(&text::decode(bytes))?;
+        let text = blank_comments(&motte_text::decode(bytes))?;
         // This bounds the nesting too, before the parser recurses into it.
         if let Some((position, _)) = text.match_indices('<').nth(MAX_TAGS) {
             let message = format!("more than {MAX_TAGS} tags");
