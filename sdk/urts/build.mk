@@ -1,7 +1,8 @@
 # libsgx_urts and its twin for simulation, and the small libraries that applications link beside it.
 URTS := $(SDK)/lib64/libsgx_urts.so $(SDK)/lib64/libsgx_urts_sim.so
 URTS_SERVICES := $(SDK)/lib64/libsgx_uae_service.so $(SDK)/lib64/libsgx_uae_service_sim.so
-URTS_FILES := $(URTS) $(URTS_SERVICES) $(SDK)/lib64/libsgx_capable.a
+SGX_GDB := $(SDK)/bin/sgx-gdb $(SDK)/lib64/sgx-gdb.py
+URTS_FILES := $(URTS) $(URTS_SERVICES) $(SGX_GDB) $(SDK)/lib64/libsgx_capable.a
 
 SDK_FILES += $(URTS_FILES)
 ALL += $(URTS_FILES)
@@ -29,6 +30,12 @@ $(SDK)/lib64/libsgx_capable.a: sdk/urts/capable.c
 	@mkdir -p $(@D) $(BUILD)/urts
 	@$(CC) -c -O2 -fPIC -Wall -Wextra -Werror -Isdk/include -o $(BUILD)/urts/capable.o $<
 	@$(AR) rcsD $@ $(BUILD)/urts/capable.o
+
+$(SDK)/bin/sgx-gdb: sdk/urts/sgx-gdb
+	@install -D $< $@
+
+$(SDK)/lib64/sgx-gdb.py: sdk/urts/sgx-gdb.py
+	@install -D -m 644 $< $@
 
 .PHONY: urts
 urts: $(URTS_FILES)

@@ -57,6 +57,17 @@ static inline sgx_enclave_id_t load_enclave(const char *name)
     return enclave;
 }
 
+/* A whole file, in memory from malloc. */
+static inline uint8_t *slurp(const char *path, size_t *size)
+{
+    FILE *file = fopen(path, "rb");
+    CHECK(file && fseek(file, 0, SEEK_END) == 0);
+    uint8_t *bytes = (uint8_t *)malloc(*size = ftell(file));
+    rewind(file);
+    CHECK(bytes && fread(bytes, 1, *size, file) == *size && fclose(file) == 0);
+    return bytes;
+}
+
 /* Runs `body` in a forked child. Returns its exit status, or minus the signal that killed it. */
 static inline int in_child(void (*body)(void))
 {

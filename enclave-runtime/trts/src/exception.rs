@@ -81,8 +81,9 @@ fn redirect(thread: &Thread, saved: &mut GprSgx) -> Result<(), Status> {
         context: CpuContext::from(&*saved),
         vector,
         kind: saved.exit_info >> 8 & 7,
-        // SAFETY: EXINFO lies just below GPRSGX.
         details: if has_details {
+            // SAFETY: EXINFO lies just below GPRSGX.
+
             unsafe { details.read() }
         } else {
             ExInfo::default()

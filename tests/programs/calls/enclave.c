@@ -5,7 +5,7 @@
 
 #include "calls_t.h"
 #include "events.h"
-#include "expect.h"
+#include "require.h"
 
 static int constructions, count;
 /* Holds an address, so it is right only after relocation. */
@@ -51,10 +51,10 @@ void reverse(uint8_t *bytes, size_t size)
 int echo_outside(size_t size)
 {
     uint8_t *bytes = malloc(size);
-    EXPECT(bytes);
+    REQUIRE(bytes);
     memset(bytes, 0x5a, size);
-    EXPECT(invert(bytes, size) == SGX_SUCCESS);
-    EXPECT(bytes[0] == 0xa5 && memcmp(bytes, bytes + 1, size - 1) == 0);
+    REQUIRE(invert(bytes, size) == SGX_SUCCESS);
+    REQUIRE(bytes[0] == 0xa5 && memcmp(bytes, bytes + 1, size - 1) == 0);
     free(bytes);
     return 0;
 }
@@ -83,25 +83,25 @@ int check_services(void)
 {
     const motte_range_t range = motte_enclave_range(), stack = motte_stack_range();
     const char *start = range.base, *end = start + range.size;
-    EXPECT(sgx_is_within_enclave(start, range.size) && !sgx_is_outside_enclave(start, 0));
-    EXPECT(sgx_is_outside_enclave(start - 8, 8) && sgx_is_outside_enclave(end, 8));
-    EXPECT(!sgx_is_within_enclave(end, 0) && sgx_is_outside_enclave(NULL, 0));
+    REQUIRE(sgx_is_within_enclave(start, range.size) && !sgx_is_outside_enclave(start, 0));
+    REQUIRE(sgx_is_outside_enclave(start - 8, 8) && sgx_is_outside_enclave(end, 8));
+    REQUIRE(!sgx_is_within_enclave(end, 0) && sgx_is_outside_enclave(NULL, 0));
     /* Across either edge, over the whole enclave, and around the end of the address space. */
-    EXPECT(!sgx_is_within_enclave(start - 1, 2) && !sgx_is_outside_enclave(start - 1, 2));
-    EXPECT(!sgx_is_within_enclave(end - 1, 2) && !sgx_is_outside_enclave(end - 1, 2));
-    EXPECT(!sgx_is_outside_enclave(start - 1, range.size + 2));
-    EXPECT(!sgx_is_outside_enclave(end, SIZE_MAX) && !sgx_is_within_enclave(start + 8, SIZE_MAX));
+    REQUIRE(!sgx_is_within_enclave(start - 1, 2) && !sgx_is_outside_enclave(start - 1, 2));
+    REQUIRE(!sgx_is_within_enclave(end - 1, 2) && !sgx_is_outside_enclave(end - 1, 2));
+    REQUIRE(!sgx_is_outside_enclave(start - 1, range.size + 2));
+    REQUIRE(!sgx_is_outside_enclave(end, SIZE_MAX) && !sgx_is_within_enclave(start + 8, SIZE_MAX));
 
     uint8_t random[2][19] = {{0}};
-    EXPECT((size_t)((char *)random - (char *)stack.base) < stack.size);
-    EXPECT(sgx_read_rand(random[0], 18) == SGX_SUCCESS && sgx_read_rand(random[1], 18) == SGX_SUCCESS);
-    EXPECT(memcmp(random[0], random[1], 18) != 0 && random[0][18] == 0 && random[1][18] == 0);
-    EXPECT(sgx_read_rand(NULL, 1) == SGX_ERROR_INVALID_PARAMETER);
-    EXPECT(sgx_read_rand(random[0], 0) == SGX_ERROR_INVALID_PARAMETER);
+    REQUIRE((size_t)((char *)random - (char *)stack.base) < stack.size);
+    REQUIRE(sgx_read_rand(random[0], 18) == SGX_SUCCESS && sgx_read_rand(random[1], 18) == SGX_SUCCESS);
+    REQUIRE(memcmp(random[0], random[1], 18) != 0 && random[0][18] == 0 && random[1][18] == 0);
+    REQUIRE(sgx_read_rand(NULL, 1) == SGX_ERROR_INVALID_PARAMETER);
+    REQUIRE(sgx_read_rand(random[0], 0) == SGX_ERROR_INVALID_PARAMETER);
 
     uint64_t canary;
     __asm__("mov %%fs:0x28, %0" : "=r"(canary));
-    EXPECT(canary != 0 && !sgx_is_enclave_crashed());
+    REQUIRE(canary != 0 && !sgx_is_enclave_crashed());
     return 0;
 }
 

@@ -96,6 +96,24 @@ static void wish(const char *file, const char *isolation, const char *memory, in
     CHECK_EQUAL(status == SGX_SUCCESS ? RESULT_OF(enclave, mode) : 0, expected);
 }
 
+/* Takes the pins out of the signature. EINIT finds the signature broken. Simulation does not check
+ * it, and so shows what the enclave does about a valid one from another signer. */
+static void unpin(void)
+{
+    static const uint8_t header[16] = {6, 0, 0, 0, 0xe1, 0, 0, 0, 0, 0, 1};
+    size_t size;
+    uint8_t *image = slurp(beside_app("guest.signed.so"), &size);
+    uint8_t *sigstruct = memmem(image, size, header, sizeof header);
+    CHECK(sigstruct && setenv("MOTTE_MODE", "hu", 1) == 0);
+    memset(sigstruct + 40, 0, 4);
+    sgx_enclave_id_t enclave;
+    sgx_status_t status;
+    const char *message =
+        STDERR_OF(status = sgx_create_enclave_from_buffer_ex(image, size, 1, &enclave, NULL, 0, NULL));
+    CHECK(status == SGX_ERROR_INVALID_SIGNATURE || status == SGX_ERROR_INVALID_ATTRIBUTE);
+    CHECK_CONTAINS(message, status == SGX_ERROR_INVALID_SIGNATURE ? "does not verify" : "measured with");
+}
+
 static void pins(void)
 {
     wish("enclave.signed.so", "", "", GU, "");
@@ -111,6 +129,7 @@ static void pins(void)
     wish("enclave.p.signed.so", "", "", P, "");
     wish("enclave.p.signed.so", "hu", "", 0, "<IsolationMode>");
     wish("enclave.p.signed.so", "", "shared", 0, "<HostMemory>");
+    unpin();
 }
 
 int main(int count, char **arguments)

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "exceptions_t.h"
-#include "expect.h"
+#include "require.h"
 
 /* Every faulting instruction here is two bytes long. */
 #define RAISE(instruction, ...) __asm__ volatile(instruction : : __VA_ARGS__ : "memory")
@@ -30,19 +30,19 @@ int handle_each_kind(void)
 {
     static const char constant[2] = {1, 2};
     void *handler = sgx_register_exception_handler(1, skip);
-    EXPECT(handler && !sgx_register_exception_handler(1, NULL));
+    REQUIRE(handler && !sgx_register_exception_handler(1, NULL));
     RAISE("ud2");
-    EXPECT(was(SGX_EXCEPTION_VECTOR_UD, SGX_EXCEPTION_HARDWARE));
+    REQUIRE(was(SGX_EXCEPTION_VECTOR_UD, SGX_EXCEPTION_HARDWARE));
     RAISE("div %%ecx", "c"(0));
-    EXPECT(was(SGX_EXCEPTION_VECTOR_DE, SGX_EXCEPTION_HARDWARE));
+    REQUIRE(was(SGX_EXCEPTION_VECTOR_DE, SGX_EXCEPTION_HARDWARE));
     RAISE("int3");
-    EXPECT(was(SGX_EXCEPTION_VECTOR_BP, SGX_EXCEPTION_SOFTWARE));
+    REQUIRE(was(SGX_EXCEPTION_VECTOR_BP, SGX_EXCEPTION_SOFTWARE));
     RAISE("mov %%al, (%%rcx)", "c"(&constant[1]));
-    EXPECT(was(SGX_EXCEPTION_VECTOR_PF, SGX_EXCEPTION_HARDWARE));
-    EXPECT(last.exinfo.faulting_address == (uintptr_t)&constant[1] && last.exinfo.error_code & 2);
+    REQUIRE(was(SGX_EXCEPTION_VECTOR_PF, SGX_EXCEPTION_HARDWARE));
+    REQUIRE(last.exinfo.faulting_address == (uintptr_t)&constant[1] && last.exinfo.error_code & 2);
     RAISE("mov %%al, (%%rcx)", "c"(1UL << 63));
-    EXPECT(was(SGX_EXCEPTION_VECTOR_GP, SGX_EXCEPTION_HARDWARE));
-    EXPECT(sgx_unregister_exception_handler(handler) && !sgx_unregister_exception_handler(handler));
+    REQUIRE(was(SGX_EXCEPTION_VECTOR_GP, SGX_EXCEPTION_HARDWARE));
+    REQUIRE(sgx_unregister_exception_handler(handler) && !sgx_unregister_exception_handler(handler));
     return 0;
 }
 
@@ -52,10 +52,10 @@ int handle_forbidden_instructions(void)
     /* getpid, and a leaf that every CPU has. */
     long number = 39, leaf = 0;
     __asm__ volatile("syscall" : "+a"(number) : : "rcx", "r11", "memory");
-    EXPECT(was(SGX_EXCEPTION_VECTOR_UD, SGX_EXCEPTION_HARDWARE) && number == 39);
+    REQUIRE(was(SGX_EXCEPTION_VECTOR_UD, SGX_EXCEPTION_HARDWARE) && number == 39);
     __asm__ volatile("cpuid" : "+a"(leaf) : : "rbx", "rcx", "rdx", "memory");
     /* Nothing can trap CPUID in host ring 3. */
-    EXPECT(was(SGX_EXCEPTION_VECTOR_UD, SGX_EXCEPTION_HARDWARE) == (leaf == 0));
+    REQUIRE(was(SGX_EXCEPTION_VECTOR_UD, SGX_EXCEPTION_HARDWARE) == (leaf == 0));
     return !sgx_unregister_exception_handler(handler);
 }
 
@@ -86,9 +86,9 @@ int handle_in_order(void)
     handlers[2] = sgx_register_exception_handler(0, skip);
     handlers[3] = sgx_register_exception_handler(0, a);
     RAISE("ud2; ud2");
-    EXPECT(strcmp(order, "abcac") == 0);
+    REQUIRE(strcmp(order, "abcac") == 0);
     for (int index = 0; index < 4; index++)
-        EXPECT(sgx_unregister_exception_handler(handlers[index]));
+        REQUIRE(sgx_unregister_exception_handler(handlers[index]));
     return 0;
 }
 
@@ -173,7 +173,7 @@ int keep_state(void)
     round_trip(&before, &after);
     __builtin_ia32_ldmxcsr(0x1f80);
     after.flags |= 0x200;
-    EXPECT(memcmp(&before, &after, sizeof before) == 0);
+    REQUIRE(memcmp(&before, &after, sizeof before) == 0);
     return !sgx_unregister_exception_handler(handler);
 }
 

@@ -147,10 +147,8 @@ static void check_files(void)
     refuse(beside_app("app"), 1, SGX_ERROR_INVALID_ENCLAVE, "cannot load");
     refuse(enclave_path("production.signed.so"), 1, SGX_ERROR_NDEBUG_ENCLAVE, "<DisableDebug>");
 
-    static uint8_t image[4 << 20];
-    FILE *file = fopen(enclave_path("production.signed.so"), "rb");
-    const size_t size = fread(image, 1, sizeof image, file);
-    CHECK(feof(file) && fclose(file) == 0);
+    size_t size;
+    uint8_t *image = slurp(enclave_path("production.signed.so"), &size);
     sgx_enclave_id_t id;
     sgx_status_t status;
     sgx_misc_attribute_t misc;

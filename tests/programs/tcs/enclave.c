@@ -2,7 +2,7 @@
 #include <sgx_thread.h>
 #include <stdlib.h>
 
-#include "expect.h"
+#include "require.h"
 #include "tcs_t.h"
 
 static sgx_thread_mutex_t lock = SGX_THREAD_MUTEX_INITIALIZER;
@@ -53,10 +53,10 @@ int run_own_threads(int rounds)
     while (rounds--) {
         pthread_t threads[3];
         for (long index = 0; index < 3; index++)
-            EXPECT(pthread_create(&threads[index], NULL, own_thread, (void *)index) == 0);
+            REQUIRE(pthread_create(&threads[index], NULL, own_thread, (void *)index) == 0);
         for (int index = 0; index < 3; index++) {
             void *result;
-            EXPECT(pthread_join(threads[index], &result) == 0 && result == (void *)101);
+            REQUIRE(pthread_join(threads[index], &result) == 0 && result == (void *)101);
         }
     }
     return 0;

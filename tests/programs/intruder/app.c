@@ -1,0 +1,108 @@
+/* A host that enters the enclave by hand, and breaks the rules of abi/src/call.rs. */
+#include <motte_buffer.h>
+#include <signal.h>
+
+#include "harness.h"
+#include "intruder_u.h"
+#include "words.h"
+
+enum { CALL_OUT, LINGER, START = -1, OCALL_RETURN = -2, EXCEPTION = -3, INSPECT = -4, DESTROY = -5 };
+enum { PUBLISH, RETURN = -1, REPLACE_AREA = -3 };
+enum { DIRECTION = 1 << 10, ALIGNMENT_CHECK = 1 << 18, AREA_SIZE = 1024 };
+
+struct exit {
+    long reason;
+    uintptr_t value;
+};
+
+static sgx_enclave_id_t enclave;
+static uintptr_t tcs, secret, area;
+static volatile int *words;
+
+void publish(const char *text __attribute__((unused))) {}
+
+/* EENTER with hostile flags. The enclave must leave nothing in the registers. */
+static struct exit enter(long command, uintptr_t argument, uintptr_t area_start)
+{
+    register uintptr_t size __asm__("r8") = AREA_SIZE;
+    uintptr_t leaf = 2, door = tcs, rest = area_start;
+    __asm__ volatile("sub $128, %%rsp; push %%rbp\n"
+                     "pushfq; orq %[flags], (%%rsp); popfq\n"
+                     "xor %%r9d, %%r9d; lea 1f(%%rip), %%rcx\n"
+                     "1: enclu\n"
+                     "pushfq; andq $~%c[flags], (%%rsp); popfq\n"
+                     ".irp n, 8, 9, 10, 11; or %%r\\n, %%rdx; .endr\n"
+                     "pop %%rbp; add $128, %%rsp"
+                     : "+a"(leaf), "+b"(door), "+d"(rest), "+D"(command), "+S"(argument), "+r"(size)
+                     : [flags] "i"(DIRECTION | ALIGNMENT_CHECK)
+                     : "rcx", "r9", "r10", "r11", "r12", "r13", "r14", "r15", "memory");
+    CHECK_EQUAL(rest, 0);
+    return (struct exit){command, argument};
+}
+
+#define CHECK_RETURNS(entry, status)                                                               \
+    do {                                                                                           \
+        const struct exit left = entry;                                                            \
+        CHECK_EQUAL(left.reason, RETURN);                                                          \
+        CHECK_EQUAL(left.value, status);                                                           \
+    } while (0)
+
+static void check_commands_out_of_turn(void)
+{
+    for (long command = START; command >= INSPECT; command--)
+        CHECK_RETURNS(enter(command, area, area), SGX_ERROR_INVALID_FUNCTION);
+    CHECK_RETURNS(enter(1L << 32, 0, area), SGX_ERROR_INVALID_FUNCTION);
+
+    CHECK_EQUAL(enter(CALL_OUT, 0, area).reason, PUBLISH);
+    CHECK_RETURNS(enter(DESTROY, 0, area), SGX_ERROR_INVALID_FUNCTION);
+    CHECK_RETURNS(enter(CALL_OUT, 0, area), SGX_ERROR_ECALL_NOT_ALLOWED);
+    CHECK_RETURNS(enter(OCALL_RETURN, SGX_SUCCESS, 0), SGX_SUCCESS);
+    CHECK_RETURNS(enter(OCALL_RETURN, SGX_SUCCESS, 0), SGX_ERROR_INVALID_FUNCTION);
+    CHECK(!(words[FLAGS] & (DIRECTION | ALIGNMENT_CHECK)) && words[OCALL_STATUS] == SGX_SUCCESS);
+    CHECK(memmem((void *)area, AREA_SIZE, "overwritten", 11));
+}
+
+static void check_area_inside_the_enclave(void)
+{
+    CHECK_EQUAL(enter(CALL_OUT, 0, secret).reason, REPLACE_AREA);
+    CHECK_RETURNS(enter(OCALL_RETURN, secret, 0), SGX_SUCCESS);
+    CHECK(words[OCALL_STATUS] != SGX_SUCCESS && RESULT_OF(enclave, secret_is_intact));
+}
+
+static void on_alarm(int signal __attribute__((unused)))
+{
+    if (!words[LINGERING]) {
+        ualarm(1000, 0);
+        return;
+    }
+    CHECK_RETURNS(enter(CALL_OUT, 0, area), SGX_ERROR_ECALL_NOT_ALLOWED);
+    CHECK_RETURNS(enter(INSPECT, area, 0), SGX_ERROR_ECALL_NOT_ALLOWED);
+    /* An interrupt is no exception, and the claim that it is one ends the enclave. */
+    CHECK_RETURNS(enter(EXCEPTION, 0, 0), SGX_ERROR_ENCLAVE_CRASHED);
+    /* Even now, an enclave that is not a debug one tells nothing. */
+    CHECK_RETURNS(enter(INSPECT, area, 0), SGX_ERROR_ECALL_NOT_ALLOWED);
+    words[LINGERING] = 0;
+}
+
+static void check_interrupted_thread(void)
+{
+    signal(SIGALRM, on_alarm);
+    ualarm(1000, 0);
+    enter(LINGER, 0, area);
+    CHECK(!words[HANDLER_RAN]);
+    CHECK_RETURNS(enter(CALL_OUT, 0, area), SGX_ERROR_ENCLAVE_CRASHED);
+}
+
+int main(void)
+{
+    CHECK_OK(sgx_create_enclave(enclave_path("enclave.signed.so"), 0, NULL, NULL, &enclave, NULL));
+    int *shared = memset(motte_buffer_alloc(enclave, WORDS * sizeof(int)), 0, WORDS * sizeof(int));
+    words = shared;
+    area = (uintptr_t)motte_buffer_alloc(enclave, AREA_SIZE);
+    CHECK_OK(prepare(enclave, &tcs, shared));
+    memcpy(&secret, &shared[SECRET_ADDRESS], sizeof secret);
+    check_commands_out_of_turn();
+    check_area_inside_the_enclave();
+    check_interrupted_thread();
+    return 0;
+}

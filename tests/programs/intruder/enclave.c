@@ -1,0 +1,43 @@
+#include <motte_runtime.h>
+#include <sgx_trts_exception.h>
+
+#include "intruder_t.h"
+#include "words.h"
+
+static _Alignas(16) char secret[4096];
+static volatile int *words;
+
+static int note_exception(sgx_exception_info_t *info __attribute__((unused)))
+{
+    words[HANDLER_RAN] = 1;
+    return EXCEPTION_CONTINUE_EXECUTION;
+}
+
+uintptr_t prepare(int *shared)
+{
+    words = shared;
+    *(uintptr_t *)&shared[SECRET_ADDRESS] = (uintptr_t)secret;
+    sgx_register_exception_handler(1, note_exception);
+    return (uintptr_t)motte_current_tcs();
+}
+
+void call_out(void)
+{
+    words[FLAGS] = __builtin_ia32_readeflags_u64();
+    words[OCALL_STATUS] = publish("overwritten");
+}
+
+void linger(void)
+{
+    words[LINGERING] = 1;
+    while (words[LINGERING])
+        ;
+}
+
+int secret_is_intact(void)
+{
+    for (size_t index = 0; index < sizeof secret; index++)
+        if (((volatile char *)secret)[index])
+            return 0;
+    return 1;
+}

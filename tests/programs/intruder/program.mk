@@ -1,0 +1,1 @@
+intruder.in_simulation :=
