@@ -14,6 +14,7 @@ pub mod leaf;
 pub mod settings;
 pub mod sgx;
 pub mod status;
+pub mod x86;
 
 use macros::{numbered, plain_data};
 

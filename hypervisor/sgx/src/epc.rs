@@ -1,0 +1,199 @@
+//! Enclave memory, and the map that says who owns each page of it (the EPCM).
+
+use core::marker::PhantomData;
+use core::sync::atomic::AtomicU64;
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+use motte_abi::PAGE_SIZE;
+use motte_abi::sgx::Rights;
+use motte_abi::x86::{FRAME_MASK, Frame};
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+use crate::Failure;
+
+pub(crate) const PAGE: u64 = PAGE_SIZE as u64;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Kind {
+    Free = 0,
+    /// On its way to or from an owner.
+    Claimed = 1,
+    Secs = 2,
+    Tcs = 3,
+    Regular = 4,
+    /// Donated for the owner's page tables.
+    Table = 5,
+}
+
+/// The first word of an EPCM entry; the second is the page's linear address.
+///
+/// Bits 0-2 hold the rights, 3 is `BUSY`, 4-7 hold the kind, and the rest is the address of
+/// the owner's SECS. Bits 8-11 are kept for PENDING, MODIFIED, PR and BLOCKED.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct State(u64);
+
+impl State {
+    const FREE: Self = Self::new(Kind::Free, 0, Rights::empty());
+    const CLAIMED: Self = Self::new(Kind::Claimed, 0, Rights::empty());
+    /// On a TCS, a thread is inside; on a SECS, a request is working on the enclave.
+    const BUSY: u64 = 1 << 3;
+
+    pub const fn new(kind: Kind, owner: u64, rights: Rights) -> Self {
+        Self(owner | (kind as u64) << 4 | rights.bits() as u64)
+    }
+
+    pub const fn is(self, kind: Kind) -> bool {
+        self.0 >> 4 & 0xf == kind as u64
+    }
+
+    pub const fn owner(self) -> u64 {
+        self.0 & FRAME_MASK
+    }
+
+    pub const fn rights(self) -> Rights {
+        Rights::from_bits_truncate(self.0 as u8)
+    }
+
+    const fn idle(self) -> Self {
+        Self(self.0 & !Self::BUSY)
+    }
+}
+
+/// The Enclave Page Cache.
+pub struct Epc<'a> {
+    base: u64,
+    frames: &'a [Frame],
+    epcm: &'a [[AtomicU64; 2]],
+    used: AtomicU64,
+}
+
+impl<'a> Epc<'a> {
+    /// The bytes of EPCM that a page needs.
+    pub const ENTRY_SIZE: usize = size_of::<[AtomicU64; 2]>();
+
+    /// `frames` start at the physical address `base`, and may hold anything. `epcm` is zero.
+    pub fn new(base: u64, frames: &'a [Frame], epcm: &'a [Frame]) -> Self {
+        let epcm = &epcm.as_flattened().as_chunks().0[..frames.len()];
+        Self {
+            base,
+            frames,
+            epcm,
+            used: AtomicU64::new(0),
+        }
+    }
+
+    pub(crate) fn free_pages(&self) -> u64 {
+        self.frames.len() as u64 - self.used.load(Relaxed)
+    }
+
+    /// The only way from an address to a page.
+    #[inline]
+    pub(crate) fn page(&self, physical: u64) -> Option<EpcPage<'a>> {
+        // An unaligned address gets high bits, and so falls out of range too.
+        let index = physical.wrapping_sub(self.base).rotate_right(12) as usize;
+        Some(EpcPage {
+            physical,
+            frame: self.frames.get(index)?,
+            entry: self.epcm.get(index)?,
+        })
+    }
+
+    /// Takes a free page, which the caller must overwrite and `assign`.
+    pub(crate) fn claim(&self, physical: u64) -> Result<EpcPage<'a>, Failure> {
+        let page = self.page(physical).ok_or(Failure::INVALID)?;
+        crate::require(page.change(State::FREE, State::CLAIMED), Failure::INVALID)?;
+        self.used.fetch_add(1, Relaxed);
+        Ok(page)
+    }
+
+    /// Wipes and frees a page that the caller holds busy.
+    pub(crate) fn release(&self, page: EpcPage<'a>) {
+        page.zero();
+        self.used.fetch_sub(1, Relaxed);
+        page.assign(State::FREE, 0);
+    }
+}
+
+/// An address that is known to be a page of the EPC.
+#[derive(Clone, Copy)]
+pub(crate) struct EpcPage<'a> {
+    pub physical: u64,
+    pub frame: &'a Frame,
+    entry: &'a [AtomicU64; 2],
+}
+
+/// The place of a `T` in a SECS or TCS page.
+pub(crate) struct Slot<T>(usize, PhantomData<T>);
+
+impl<T> Slot<T> {
+    pub const fn at(offset: usize) -> Self {
+        assert!(offset.is_multiple_of(8) && offset + size_of::<T>() <= PAGE_SIZE);
+        Self(offset, PhantomData)
+    }
+
+    pub const fn end(self) -> usize {
+        self.0 + size_of::<T>()
+    }
+}
+
+impl<'a> EpcPage<'a> {
+    pub fn state(self) -> State {
+        State(self.entry[0].load(Acquire))
+    }
+
+    pub fn linear_address(self) -> u64 {
+        self.entry[1].load(Relaxed)
+    }
+
+    pub fn assign(self, state: State, linear_address: u64) {
+        self.entry[1].store(linear_address, Relaxed);
+        self.entry[0].store(state.0, Release);
+    }
+
+    /// Makes the page busy if it is idle and otherwise still in `state`.
+    pub fn hold(self, state: State) -> bool {
+        self.change(state.idle(), State(state.0 | State::BUSY))
+    }
+
+    /// Ends a `hold`. Nobody else writes the entry of a busy page.
+    pub fn let_go(self) {
+        self.entry[0].store(self.state().idle().0, Release);
+    }
+
+    fn change(self, from: State, to: State) -> bool {
+        self.entry[0]
+            .compare_exchange(from.0, to.0, Acquire, Relaxed)
+            .is_ok()
+    }
+
+    pub fn zero(self) {
+        for word in self.frame {
+            word.store(0, Relaxed);
+        }
+    }
+
+    #[inline]
+    pub fn word(self, slot: Slot<u64>) -> &'a AtomicU64 {
+        &self.frame[slot.0 / 8]
+    }
+
+    #[inline]
+    pub fn get<T: FromBytes + IntoBytes>(self, slot: Slot<T>) -> T {
+        const { assert!(size_of::<T>().is_multiple_of(8)) };
+        let mut value = T::new_zeroed();
+        let words = &self.frame[slot.0 / 8..][..size_of::<T>() / 8];
+        for (bytes, word) in value.as_mut_bytes().as_chunks_mut().0.iter_mut().zip(words) {
+            *bytes = word.load(Relaxed).to_le_bytes();
+        }
+        value
+    }
+
+    #[inline]
+    pub fn set<T: IntoBytes + Immutable>(self, slot: Slot<T>, value: &T) {
+        const { assert!(size_of::<T>().is_multiple_of(8)) };
+        let words = &self.frame[slot.0 / 8..][..size_of::<T>() / 8];
+        for (bytes, word) in value.as_bytes().as_chunks().0.iter().zip(words) {
+            word.store(u64::from_le_bytes(*bytes), Relaxed);
+        }
+    }
+}

@@ -1,0 +1,118 @@
+//! EEXIT and the asynchronous exit.
+
+use core::mem::offset_of;
+use core::sync::atomic::Ordering::Relaxed;
+
+use motte_abi::leaf;
+use motte_abi::settings::HostMemory;
+use motte_abi::sgx::{ExInfo, GprSgx, Gprs, Secs};
+use motte_abi::x86::{Exception, Registers, SegmentBases, is_canonical, rflags, vector};
+
+use crate::enclave::IDENTITY;
+use crate::epc::{PAGE, Slot};
+use crate::require;
+use crate::thread::{ASYNCHRONOUS_EXITS, GPR_OFFSET, SSA_COUNTS, Thread};
+
+impl Thread<'_> {
+    /// Turns the enclave's registers into the application's. The caller then drops the thread.
+    #[inline]
+    pub fn eexit(&self, registers: &mut Registers) -> Result<(), Exception> {
+        let gprs = &mut registers.gprs;
+        match self.settings.host_memory {
+            HostMemory::Shared => {
+                require(
+                    is_canonical(gprs.rbx, self.linear_address_bits),
+                    Exception::GP,
+                )?;
+                registers.rip = gprs.rbx;
+                let flags =
+                    registers.rflags & self.shared_flags | self.caller_flags & !self.shared_flags;
+                registers.rflags = flags & !rflags::RF;
+            }
+            HostMemory::Buffer => {
+                let caller = self.seat.tcs.get(self.caller_slot());
+                (registers.rip, registers.rflags) = (caller.rip, caller.rflags);
+                (gprs.rsp, gprs.rbp, gprs.rbx) = (caller.rsp, caller.rbp, caller.rbx);
+                [gprs.r12, gprs.r13, gprs.r14, gprs.r15] = caller.r12_to_r15;
+            }
+        }
+        gprs.rcx = self.aep;
+        Ok(())
+    }
+
+    /// Saves the thread in its SSA frame, and leaves synthetic registers that resume it.
+    /// The caller has saved the vector state. Returns what Linux may know of `exception`.
+    pub fn aex(
+        self,
+        registers: &mut Registers,
+        bases: SegmentBases,
+        exception: Option<Exception>,
+    ) -> Option<Exception> {
+        let [ursp, urbp] = self
+            .gpr_page
+            .get(Slot::at(GPR_OFFSET + offset_of!(GprSgx, ursp)));
+        let saved = GprSgx {
+            gprs: registers.gprs,
+            rflags: registers.rflags & !rflags::TF,
+            rip: registers.rip,
+            ursp,
+            urbp,
+            exit_info: exception.map_or(0, |exception| self.report(exception)),
+            reserved: 0,
+            fs_base: bases.fs,
+            gs_base: bases.gs,
+        };
+        self.gpr_page.set(Slot::at(GPR_OFFSET), &saved);
+        let tcs = self.seat.tcs;
+        let [_, nssa] = tcs.get(SSA_COUNTS);
+        tcs.set(SSA_COUNTS, &[self.cssa + 1, nssa]);
+        tcs.word(ASYNCHRONOUS_EXITS).fetch_add(1, Relaxed);
+
+        let (rsp, rbp) = match self.settings.host_memory {
+            HostMemory::Shared => (ursp, urbp),
+            // The enclave can write its SSA, so that must not choose the application's stack.
+            HostMemory::Buffer => {
+                let caller = tcs.get(self.caller_slot());
+                (caller.rsp, caller.rbp)
+            }
+        };
+        let (rax, rbx, rcx) = (leaf::ERESUME.into(), tcs.linear_address(), self.aep);
+        registers.gprs = Gprs {
+            rax,
+            rbx,
+            rcx,
+            rsp,
+            rbp,
+            ..Gprs::default()
+        };
+        registers.rip = self.aep;
+        registers.rflags = self.caller_flags & !(rflags::STATUS | rflags::RF);
+        exception.map(|exception| Exception {
+            address: exception.address & !(PAGE - 1),
+            ..exception
+        })
+    }
+
+    /// Returns EXITINFO, and fills in EXINFO where it applies.
+    fn report(&self, exception: Exception) -> u32 {
+        use vector::{AC, BP, BR, DB, DE, GP, MF, PF, UD, XM};
+        let wants_exinfo =
+            || self.seat.enclave.secs.get(IDENTITY).misc_select & Secs::MISC_EXINFO != 0;
+        let exit_type = match exception.vector {
+            BP => GprSgx::EXIT_SOFTWARE,
+            DE | DB | BR | UD | MF | AC | XM => GprSgx::EXIT_HARDWARE,
+            GP | PF if wants_exinfo() => {
+                let info = ExInfo {
+                    address: exception.address,
+                    error_code: exception.error_code,
+                    reserved: 0,
+                };
+                self.gpr_page
+                    .set(Slot::at(GPR_OFFSET - size_of::<ExInfo>()), &info);
+                GprSgx::EXIT_HARDWARE
+            }
+            _ => return 0,
+        };
+        GprSgx::EXIT_VALID | exit_type | u32::from(exception.vector)
+    }
+}

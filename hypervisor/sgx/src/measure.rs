@@ -1,0 +1,79 @@
+//! MRENCLAVE: the SHA-256 of the steps that built an enclave.
+
+use motte_abi::sgx::{Measurement, SecInfo};
+use sha2::block_api::compress256;
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+type Block = [u8; 64];
+
+/// The bytes that one EEXTEND measures.
+pub(crate) type Chunk = [Block; 4];
+
+/// A SHA-256 in progress. Every step is a whole number of blocks, so the chaining value
+/// and a count are all the state, and they can live in the SECS as plain data.
+#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub(crate) struct Measurer {
+    state: [u32; 8],
+    blocks: u64,
+}
+
+/// FIPS 180-4, section 5.3.3.
+const INITIAL_STATE: [u32; 8] = [
+    0x6a09_e667,
+    0xbb67_ae85,
+    0x3c6e_f372,
+    0xa54f_f53a,
+    0x510e_527f,
+    0x9b05_688c,
+    0x1f83_d9ab,
+    0x5be0_cd19,
+];
+
+impl Measurer {
+    pub fn ecreate(ssa_frame_size: u32, size: u64) -> Self {
+        let mut measurer = Self {
+            state: INITIAL_STATE,
+            blocks: 0,
+        };
+        measurer.record(&[
+            b"ECREATE\0",
+            &ssa_frame_size.to_le_bytes(),
+            &size.to_le_bytes(),
+        ]);
+        measurer
+    }
+
+    pub fn eadd(&mut self, offset: u64, secinfo: &SecInfo) {
+        self.record(&[
+            b"EADD\0\0\0\0",
+            &offset.to_le_bytes(),
+            &secinfo.as_bytes()[..48],
+        ]);
+    }
+
+    pub fn eextend(&mut self, offset: u64, chunk: &Chunk) {
+        self.record(&[b"EEXTEND\0", &offset.to_le_bytes()]);
+        self.update(chunk);
+    }
+
+    pub fn finish(mut self) -> Measurement {
+        self.record(&[&[0x80], &[0; 55], &(self.blocks * 512).to_be_bytes()]);
+        zerocopy::transmute!(self.state.map(u32::to_be_bytes))
+    }
+
+    fn record(&mut self, fields: &[&[u8]]) {
+        let mut block: Block = [0; 64];
+        let mut length = 0;
+        for field in fields {
+            block[length..][..field.len()].copy_from_slice(field);
+            length += field.len();
+        }
+        self.update(&[block]);
+    }
+
+    fn update(&mut self, blocks: &[Block]) {
+        compress256(&mut self.state, blocks);
+        self.blocks += blocks.len() as u64;
+    }
+}
