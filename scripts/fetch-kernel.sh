@@ -104,6 +104,12 @@ echo "$release" >"$staging/release"
 for module in "${wanted_modules[@]}"; do
     copy_module "$module"
 done
+if [[ $1 == *-cloud ]]; then
+    # Checking signatures, type information and trace points would double Bochs's boot time.
+    for module in "$staging/lib/modules/$release"/*.ko; do
+        objcopy --remove-section .BTF --remove-section __mcount_loc "$module"
+    done
+fi
 touch "$staging/lib/modules/$release/modules."{order,builtin,builtin.modinfo}
 depmod --basedir "$staging" "$release"
 ln -s "lib/modules/$release" "$staging/modules"

@@ -39,7 +39,9 @@ const INSTRUCTIONS_PER_SECOND: u64 = 50_000_000;
 /// Bochs reports a wrong size for compacted XSAVE and mishandles the other cleared features.
 /// The rest leaves out work that takes many seconds there.
 const KERNEL_OPTIONS: &str = "clearcpuid=fsrm,xsaves,xsavec,mwaitx reboot=triple \
-    mitigations=off initcall_blacklist=cubictcp_register,init_blk_tracer";
+    mitigations=off initcall_blacklist=cubictcp_register,init_blk_tracer,\
+    ftrace_check_for_weak_functions,trace_eval_init,tracer_init_tracefs,slab_sysfs_init,jent_mod_init,\
+    bpf_tcp_ca_kfunc_init,bpf_dummy_struct_ops_init,load_system_certificate_list";
 
 pub fn run(
     machine: &Machine,
@@ -103,7 +105,7 @@ fn configuration(machine: &Machine, ram: u64) -> String {
         });
     let (cpus, megabytes) = (machine.cpus, ram / MIB);
     format!(
-        "cpu: model={model}, count={cpus}, ips={INSTRUCTIONS_PER_SECOND}, reset_on_triple_fault=0, ignore_bad_msrs=1
+        "cpu: model={model}, count={cpus}, quantum=32, ips={INSTRUCTIONS_PER_SECOND}, reset_on_triple_fault=0, ignore_bad_msrs=1
 memory: guest={megabytes}, host={megabytes}
 romimage: file=/usr/share/bochs/BIOS-bochs-latest, options=fastboot
 vgaromimage: file=/usr/share/bochs/VGABIOS-lgpl-latest

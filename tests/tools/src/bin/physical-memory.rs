@@ -85,11 +85,7 @@ fn search(device: &File, hex: &str, ranges: &[Range<usize>]) -> Result<ExitCode>
     let (mut hits, mut searched) = (0, 0);
     for range in ranges {
         let mapping = Mapping::new(device, range.clone())?;
-        for offset in needle.find_all(
-            mapping.size,
-            |offset| mapping.word(offset),
-            |offset| mapping.byte(offset),
-        ) {
+        for offset in needle.find_in(&mapping) {
             println!("found at physical address {:#x}", range.start + offset);
             hits += 1;
         }
@@ -114,6 +110,10 @@ impl Needle {
             .map(inverted)
             .collect::<Option<_>>()?;
         (bytes.len() >= WORD).then_some(Self(bytes))
+    }
+
+    fn find_in(&self, mapping: &Mapping) -> Vec<usize> {
+        self.find_all(mapping.size, |at| mapping.word(at), |at| mapping.byte(at))
     }
 
     /// Every occurrence covers the first byte of some aligned word. So it is enough to look
@@ -179,9 +179,10 @@ fn ordinary(device: &File) -> Result<()> {
     ensure!(own_word() == !MARK, "the module did not change the page");
 
     let mapping = Mapping::new(device, address..address + PAGE)?;
+    let needle = Needle(MARK.to_le_bytes().into());
     ensure!(
-        mapping.word(0) == !MARK,
-        "the mapping does not show the page"
+        needle.find_in(&mapping) == [0],
+        "the search did not find what the module wrote"
     );
     scribble(&mapping);
     ensure!(own_word() == u64::MAX, "scribbling did not change the page");

@@ -1,0 +1,1 @@
+keeper.in_simulation := echo check | ./app | grep -q -x intact
