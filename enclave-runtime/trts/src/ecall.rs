@@ -84,56 +84,78 @@ pub extern "C" fn dispatch(
     if let Some(outer) = thread.frame() {
         return nested(thread, outer, command as usize, argument);
     }
-    let (bridge, kind) = match root_bridge(command) {
-        Ok(found) => found,
-        Err(status) => return status,
+    let area = Area::checked(area_start, area_size);
+    match ecall(command as usize) {
+        Some(Ecall {
+            is_private: 1.., ..
+        }) => Status::ECALL_NOT_ALLOWED,
+        Some(ecall) => root(thread, Kind::Root, ecall.bridge, argument, area, flags),
+        None => built_in(thread, command, argument, area, flags),
+    }
+}
+
+#[inline(always)]
+fn root(
+    thread: &Thread,
+    kind: Kind,
+    bridge: Option<Bridge>,
+    argument: usize,
+    area: Area,
+    flags: u64,
+) -> Status {
+    let Some(bridge) = bridge else {
+        return Status::INVALID_FUNCTION;
     };
     if kind == Kind::Root && CALLERS.fetch_add(1, Ordering::Acquire) & CLOSED != 0 {
         return Status::ENCLAVE_LOST;
     }
-    let frame = Frame::new(Area::checked(area_start, area_size), None, kind);
+    let frame = Frame::new(area, None, kind);
     thread.set_frame(&frame);
-    if !thread.has_storage() || flags & NEW_THREAD != 0 || command == command::PTHREAD {
-        thread.renew_storage();
+    if flags & NEW_THREAD != 0 {
+        thread.drop_storage();
     }
+    thread.ensure_storage();
     if kind == Kind::Root {
         start::construct_once();
     }
     // SAFETY: a bridge checks its own argument.
     let status = unsafe { bridge(argument) };
-    frame.finish(thread);
+    finish(thread, kind, core::ptr::null());
     status
 }
 
-fn root_bridge(command: i64) -> Result<(Bridge, Kind), Status> {
-    // SAFETY: each hook is absent or has the signature that motte_runtime.h gives it.
+#[cold]
+#[inline(never)]
+fn built_in(thread: &Thread, command: i64, argument: usize, area: Area, flags: u64) -> Status {
+    // SAFETY: each hook is absent or has the signature of a bridge.
     let hook = |address| unsafe { transmute::<usize, Option<Bridge>>(address) };
-    let (bridge, kind) = match ecalls().get(command as usize) {
-        Some(ecall) if ecall.is_private != 0 => return Err(Status::ECALL_NOT_ALLOWED),
-        Some(_) => (bridge_of(command as usize), Kind::Root),
-        None => match command {
-            command::SWITCHLESS => (hook(address_of!(weak "motte_switchless_entry")), Kind::Root),
-            command::PTHREAD => (
-                hook(address_of!(weak "motte_pthread_entry")),
-                Kind::Internal,
-            ),
-            command::DESTROY => (Some(destroy as Bridge), Kind::Internal),
-            _ => (None, Kind::Root),
-        },
+    let (kind, bridge, flags) = match command {
+        command::SWITCHLESS => (
+            Kind::Root,
+            hook(address_of!(weak "motte_switchless_entry")),
+            flags,
+        ),
+        command::PTHREAD => (
+            Kind::Internal,
+            hook(address_of!(weak "motte_pthread_entry")),
+            NEW_THREAD,
+        ),
+        command::DESTROY => (Kind::Internal, Some(destroy as Bridge), flags),
+        _ => return Status::INVALID_FUNCTION,
     };
-    Ok((bridge.ok_or(Status::INVALID_FUNCTION)?, kind))
+    root(thread, kind, bridge, argument, area, flags)
 }
 
-fn bridge_of(index: usize) -> Option<Bridge> {
+fn ecall(index: usize) -> Option<&'static Ecall> {
     let ecall = ecalls().get(index)?;
     // SAFETY: LFENCE has no operands. It keeps a mispredicted bounds check from choosing the call.
     unsafe { core::arch::x86_64::_mm_lfence() };
-    ecall.bridge
+    Some(ecall)
 }
 
 #[inline(never)]
 fn nested(thread: &Thread, outer: &Frame, index: usize, argument: usize) -> Status {
-    let Some(bridge) = bridge_of(index) else {
+    let Some(bridge) = ecall(index).and_then(|ecall| ecall.bridge) else {
         return Status::INVALID_FUNCTION;
     };
     if !outer.ocall.get().is_some_and(|ocall| allows(ocall, index)) {
@@ -143,7 +165,7 @@ fn nested(thread: &Thread, outer: &Frame, index: usize, argument: usize) -> Stat
     thread.set_frame(&frame);
     // SAFETY: a bridge checks its own argument.
     let status = unsafe { bridge(argument) };
-    frame.finish(thread);
+    finish(thread, Kind::Nested, outer);
     status
 }
 
@@ -169,17 +191,17 @@ impl Frame {
             kind,
         }
     }
+}
 
-    #[inline(always)]
-    fn finish(&self, thread: &Thread) {
-        if self.kind == Kind::Internal || (self.kind == Kind::Root && !image::binds_threads()) {
-            thread.drop_storage();
-        }
-        if self.kind == Kind::Root {
-            CALLERS.fetch_sub(1, Ordering::Release);
-        }
-        thread.set_frame(self.outer);
+#[inline(always)]
+fn finish(thread: &Thread, kind: Kind, outer: *const Frame) {
+    if kind == Kind::Internal || (kind == Kind::Root && !image::binds_threads()) {
+        thread.drop_storage();
     }
+    if kind == Kind::Root {
+        CALLERS.fetch_sub(1, Ordering::Release);
+    }
+    thread.set_frame(outer);
 }
 
 #[unsafe(no_mangle)]
@@ -188,7 +210,7 @@ extern "C" fn motte_leave_ecall(status: Status) -> ! {
     let Some(frame) = thread.frame() else {
         crate::crash::abort()
     };
-    frame.finish(thread);
+    finish(thread, frame.kind, frame.outer);
     // SAFETY: the frame is finished, and the runtime's own stack frames hold nothing to drop.
     unsafe { entry::motte_unwind_to_entry(status) }
 }

@@ -46,6 +46,7 @@ impl Thread {
     /// Makes the thread fit to run compiled code. It acts once for each TCS.
     pub fn prepare(&self) {
         if self.this.get().is_null() {
+            core::hint::cold_path();
             self.this.set(self);
             // The zero byte stops string functions from copying or revealing the canary.
             self.canary
@@ -78,14 +79,13 @@ impl Thread {
         self.frame.set(frame);
     }
 
-    pub fn has_storage(&self) -> bool {
-        self.has_storage.get()
-    }
-
-    /// Gives the thread's variables their initial values.
-    pub fn renew_storage(&self) {
+    /// Gives the thread's variables their initial values, unless it has some already.
+    #[inline(always)]
+    pub fn ensure_storage(&self) {
+        if self.has_storage.replace(true) {
+            return;
+        }
         self.prepare();
-        self.drop_storage();
         let tls = &image::layout().tls;
         let block = (ptr::from_ref(self) as usize).wrapping_sub(tls.size as usize) as *mut u8;
         let initial = image::range_of(tls.image);
@@ -96,15 +96,17 @@ impl Thread {
                 block.copy_from_nonoverlapping(initial.base as *const u8, initial.size);
             }
         }
-        self.has_storage.set(true);
     }
 
     /// Runs the destructors of the thread's variables.
     pub fn drop_storage(&self) {
+        if !self.has_storage.replace(false) {
+            return;
+        }
         // SAFETY: the hook is absent or has this signature.
         let hook: Option<extern "C" fn()> =
             unsafe { core::mem::transmute(address_of!(weak "motte_thread_exit")) };
-        if let (true, Some(hook)) = (self.has_storage.replace(false), hook) {
+        if let Some(hook) = hook {
             hook();
         }
     }

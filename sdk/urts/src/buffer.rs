@@ -1,52 +1,62 @@
 //! The marshalling buffer's allocator. Its records are outside the buffer, where a hostile
 //! enclave cannot change them.
 
-use std::collections::BTreeMap;
 use std::ops::Range;
 
 const ALIGNMENT: usize = 16;
 
-/// First fit. Both maps go from a block's start to its end.
 pub struct Allocator {
-    free: BTreeMap<usize, usize>,
-    used: BTreeMap<usize, usize>,
+    memory: Range<usize>,
+    /// The blocks in use, in ascending order. Parameters come and go at its end.
+    used: Vec<Range<usize>>,
 }
 
 impl Allocator {
     pub fn new(memory: Range<usize>) -> Self {
         Self {
-            free: BTreeMap::from([(memory.start, memory.end)]),
-            used: BTreeMap::new(),
+            memory,
+            used: Vec::new(),
         }
     }
 
+    /// The free space before block `index`, or after the last.
+    fn gap(&self, index: usize) -> Range<usize> {
+        let start = index
+            .checked_sub(1)
+            .map_or(self.memory.start, |before| self.used[before].end);
+        start
+            ..self
+                .used
+                .get(index)
+                .map_or(self.memory.end, |block| block.start)
+    }
+
     pub fn allocate(&mut self, size: usize) -> Option<usize> {
+        // A short search for a hole keeps long-lived blocks from wandering through the buffer.
+        const NEAR: usize = 8;
         let size = size.max(1).checked_next_multiple_of(ALIGNMENT)?;
-        let (&start, &end) = self.free.iter().find(|&(start, end)| end - start >= size)?;
-        self.free.remove(&start);
-        if start + size < end {
-            self.free.insert(start + size, end);
-        }
-        self.used.insert(start, start + size);
+        let fits = |index: &usize| self.gap(*index).len() >= size;
+        let near = self.used.len().saturating_sub(NEAR);
+        let index = (near..self.used.len() + 1)
+            .find(fits)
+            .or_else(|| (0..near).find(fits))?;
+        let start = self.gap(index).start;
+        self.used.insert(index, start..start + size);
         Some(start)
     }
 
     /// Ignores an address that is not an allocated block.
     pub fn free(&mut self, start: usize) {
-        let Some(end) = self.used.remove(&start) else {
-            return;
-        };
-        let end = self.free.remove(&end).unwrap_or(end);
-        match self.free.range_mut(..start).next_back() {
-            Some((_, before)) if *before == start => *before = end,
-            _ => drop(self.free.insert(start, end)),
+        if self.used.pop_if(|last| last.start == start).is_none()
+            && let Ok(index) = self.used.binary_search_by_key(&start, |block| block.start)
+        {
+            self.used.remove(index);
         }
     }
 
     pub fn largest_free(&self) -> usize {
-        self.free
-            .iter()
-            .map(|(start, end)| end - start)
+        (0..=self.used.len())
+            .map(|index| self.gap(index).len())
             .max()
             .unwrap_or(0)
     }

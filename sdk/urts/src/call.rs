@@ -52,7 +52,7 @@ pub struct Request {
 /// # Safety
 ///
 /// The request's OCALL table is null or valid, and its argument suits its command.
-#[inline]
+#[inline(always)]
 pub unsafe fn ecall(enclave: &Enclave, mut request: Request) -> Status {
     if let Err(status) = enclave.health() {
         return status;
@@ -66,7 +66,7 @@ pub unsafe fn ecall(enclave: &Enclave, mut request: Request) -> Status {
     let outer = thread.calls().find(|call| ptr::eq(call.enclave, enclave));
     if let Some(outer) = outer.filter(|outer| outer.in_ocall.get()) {
         // SAFETY: the caller's promise.
-        return unsafe { run(enclave, thread, outer.index, request) }.0;
+        return unsafe { nested(outer, thread, request) };
     }
     let id = thread.id();
     let Some(claim) = enclave
@@ -83,12 +83,18 @@ pub unsafe fn ecall(enclave: &Enclave, mut request: Request) -> Status {
     unsafe { root(enclave, thread, claim, stays.then_some(id), request) }
 }
 
+#[inline(never)]
+unsafe fn nested(outer: &Call, thread: &HostThread, request: Request) -> Status {
+    // SAFETY: the caller's promise.
+    unsafe { run(outer.enclave, thread, outer.index, request) }.0
+}
+
 /// Runs a root ECALL on a claimed TCS, and then frees the TCS or binds it to a thread.
 ///
 /// # Safety
 ///
 /// As for [`ecall`].
-#[inline]
+#[inline(always)]
 pub unsafe fn root(
     enclave: &Enclave,
     thread: &HostThread,
@@ -105,7 +111,7 @@ pub unsafe fn root(
 }
 
 /// Also tells whether the enclave ended the call itself, which leaves the TCS fit for another.
-#[inline]
+#[inline(always)]
 unsafe fn run(
     enclave: &Enclave,
     thread: &HostThread,

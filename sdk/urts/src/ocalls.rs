@@ -77,6 +77,13 @@ extern "C" fn pthread_wait_timeout_ocall(own: usize, seconds: u64) -> Status {
 
 #[unsafe(no_mangle)]
 extern "C" fn pthread_wakeup_ocall(waiter: usize) -> Status {
+    // By waking itself, a thread of libsgx_pthread says that it is ending.
+    if let Some(call) = HostThread::current().calls().next()
+        && call.enclave.doors[call.index].tcs == waiter
+    {
+        call.enclave.pool.seats()[call.index].mark_leaving();
+        return Status::SUCCESS;
+    }
     sgx_thread_set_untrusted_event_ocall(waiter)
 }
 

@@ -13,6 +13,8 @@ const FREE: u32 = 0;
 const IN_USE: u32 = 1 << 31;
 /// The holder of a TCS that runs one of the enclave's own threads. No thread id is this large.
 const ENCLAVE_THREAD: u32 = u32::MAX;
+/// Such a thread, once it has finished its work.
+const LEAVING: u32 = u32::MAX - 1;
 
 #[repr(C, align(64))]
 pub struct Seat {
@@ -50,40 +52,36 @@ impl Pool {
         unsafe { std::slice::from_raw_parts(self.memory.start as *const Seat, self.count) }
     }
 
-    /// The first seat held by `from`, looking at `hint` first, now held by `to`.
-    #[inline]
-    fn take(&self, hint: usize, from: u32, to: u32) -> Option<usize> {
-        let take = |seat: &Seat| {
-            seat.holder.load(Ordering::Relaxed) == from
-                && seat
-                    .holder
-                    .compare_exchange(from, to, Ordering::Acquire, Ordering::Relaxed)
-                    .is_ok()
-        };
-        match self.seats().get(hint) {
-            Some(seat) if take(seat) => Some(hint),
-            _ => self.seats().iter().position(take),
-        }
+    /// The first seat held by `from`, which is now held by `to`.
+    fn take(&self, from: u32, to: u32) -> Option<usize> {
+        self.seats().iter().position(|seat| seat.pass(from, to))
     }
 
     /// The TCS that is bound to `thread`, if the enclave `binds` any, or else a free one.
-    #[inline]
+    #[inline(always)]
     pub fn claim(&self, thread: u32, binds: bool, hint: usize) -> Option<Claim> {
-        if binds && let Some(index) = self.take(hint, thread, thread | IN_USE) {
-            return Some(Claim {
-                index,
-                is_new: false,
-            });
+        let holder = if binds { thread } else { FREE };
+        match self.seats().get(hint) {
+            Some(seat) if seat.pass(holder, thread | IN_USE) => Some(Claim {
+                index: hint,
+                is_new: !binds,
+            }),
+            _ => self.search(thread),
         }
-        self.take(hint, FREE, thread | IN_USE).map(|index| Claim {
+    }
+
+    #[cold]
+    fn search(&self, thread: u32) -> Option<Claim> {
+        let bound = self.take(thread, thread | IN_USE).map(|index| Claim {
             index,
-            is_new: true,
-        })
+            is_new: false,
+        });
+        bound.or_else(|| self.claim_patiently(thread | IN_USE))
     }
 
     /// Any TCS that is not in an ECALL, even one that is bound to another thread.
     pub fn seize(&self, thread: u32) -> Option<Claim> {
-        self.claim(thread, true, 0).or_else(|| {
+        self.search(thread).or_else(|| {
             let idle = |holder: u32| (holder & IN_USE == 0).then_some(thread | IN_USE);
             let take = |seat: &Seat| {
                 seat.holder
@@ -97,26 +95,30 @@ impl Pool {
         })
     }
 
-    /// A TCS for `pthread_create`. A thread that has just been joined may still be on its way
-    /// out, so this waits a little while such threads exist.
-    pub fn claim_for_enclave_thread(&self) -> Option<Claim> {
-        let deadline = Instant::now() + Duration::from_secs(1);
+    /// A free TCS for `holder`. One of the enclave's own threads can be joined a moment before it
+    /// leaves its TCS, so this waits for those that are on their way out.
+    #[cold]
+    fn claim_patiently(&self, holder: u32) -> Option<Claim> {
+        let deadline = Instant::now() + Duration::from_secs(30);
         loop {
-            let may_free = self
-                .seats()
-                .iter()
-                .any(|seat| seat.holder.load(Ordering::Relaxed) == ENCLAVE_THREAD);
-            if let Some(index) = self.take(0, FREE, ENCLAVE_THREAD) {
+            let is_leaving = |seat: &Seat| seat.holder.load(Ordering::Acquire) == LEAVING;
+            let will_free = self.seats().iter().any(is_leaving);
+            if let Some(index) = self.take(FREE, holder) {
                 return Some(Claim {
                     index,
                     is_new: true,
                 });
             }
-            if !may_free || Instant::now() > deadline {
+            if !will_free || Instant::now() > deadline {
                 return None;
             }
             std::thread::sleep(Duration::from_micros(100));
         }
+    }
+
+    /// A TCS for `pthread_create`.
+    pub fn claim_for_enclave_thread(&self) -> Option<Claim> {
+        self.claim_patiently(ENCLAVE_THREAD)
     }
 
     /// Ends a root ECALL. The TCS stays bound to `thread`, if one is given.
@@ -129,11 +131,24 @@ impl Pool {
 
     /// Frees what is bound to a thread that is ending.
     pub fn unbind(&self, thread: u32) {
-        while self.take(0, thread, FREE).is_some() {}
+        while self.take(thread, FREE).is_some() {}
     }
 }
 
 impl Seat {
+    #[inline(always)]
+    fn pass(&self, from: u32, to: u32) -> bool {
+        self.holder.load(Ordering::Relaxed) == from
+            && self
+                .holder
+                .compare_exchange(from, to, Ordering::Acquire, Ordering::Relaxed)
+                .is_ok()
+    }
+
+    pub fn mark_leaving(&self) {
+        self.pass(ENCLAVE_THREAD, LEAVING);
+    }
+
     pub fn wake(&self) {
         if self.event.swap(1, Ordering::Release) == 0 {
             self.futex(libc::FUTEX_WAKE, 1, None);

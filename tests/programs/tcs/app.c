@@ -10,6 +10,7 @@ enum { TCS_COUNT = 4, TIMES = 2000 };
 static sgx_enclave_id_t enclave;
 static pthread_barrier_t barrier;
 static sem_t waiting;
+static _Atomic int destructions;
 
 static pthread_t start(void *(*body)(void *))
 {
@@ -42,6 +43,11 @@ void meet(void)
 {
     pthread_barrier_wait(&barrier);
     pthread_barrier_wait(&barrier);
+}
+
+void destructing(void)
+{
+    destructions++;
 }
 
 void about_to_wait(void)
@@ -122,6 +128,15 @@ static void check_bound(void)
     on_every_tcs(park, destroy, SGX_ERROR_ENCLAVE_LOST);
 }
 
+static void check_no_destructor_beside_a_call(void)
+{
+    pthread_barrier_init(&barrier, NULL, 2);
+    enclave = load_enclave("enclave.signed.so");
+    const pthread_t caller = start(park);
+    destroy();
+    CHECK_EQUAL(finish(caller), SGX_ERROR_ENCLAVE_LOST);
+}
+
 static void check_crash_ends_waits(void)
 {
     sgx_status_t status;
@@ -140,7 +155,9 @@ int main(void)
     sem_init(&waiting, 0, 0);
     check_unbound();
     check_bound();
+    check_no_destructor_beside_a_call();
     check_crash_ends_waits();
+    CHECK_EQUAL(destructions, 1);
     on_every_tcs(count_in_own_enclave, NULL, 0);
     return 0;
 }

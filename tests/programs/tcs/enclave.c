@@ -11,6 +11,11 @@ static volatile int total;
 static __thread int own_number = 100;
 static __thread _Alignas(64) int own_step;
 
+__attribute__((destructor)) static void destruct(void)
+{
+    destructing();
+}
+
 int count_under_lock(int times)
 {
     while (times--) {
