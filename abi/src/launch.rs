@@ -122,5 +122,14 @@ crate::numbered! {
         KernelFeature = 19 => "the kernel uses a feature that the monitor cannot follow; boot with mem_encrypt=off fred=off clearcpuid=invlpgb",
         EntryFailed = 20 => "the CPU rejected the state of the running kernel; report this with the output of `motte log`",
         NeedsDevelopment = 21 => "the launch is not protected by a TPM and an IOMMU; pass --development to accept that",
+        NoTpm = 40 => "Linux found no TPM 2.0; enable it in the firmware's settings, or pass --development to launch without one",
+        TpmBusy = 41 => "the TPM is busy or out of room for keys and sessions; launch before anything else uses it, and reboot",
+        TpmLockedOut = 42 => "the TPM is locked out after failed authorizations; wait, or run `tpm2_dictionarylockout --clear-lockout`, and reboot",
+        TpmNoSha256 = 43 => "the TPM has no SHA-256 bank of PCRs; enable that bank in the firmware's settings",
+        TpmOwned = 44 => "the TPM's storage hierarchy is disabled or has a password; enable it, or remove the password with `tpm2_changeauth`",
+        TpmFailed = 45 => "the TPM failed or gave an answer that makes no sense; `motte log` has its response code; reboot, or update its firmware",
+        PcrUsed = 46 => "PCR 13 has been extended since the boot, by an earlier launch or by other software; reboot, and launch from the initramfs",
+        BootNotMeasured = 47 => "the firmware did not measure the kernel and its initramfs; boot through UEFI with the TPM enabled, or pass --development",
+        NotApproved = 48 => "the owner has not approved this boot chain, monitor and settings; boot the previous ones, and run `motte approve`",
     }
 }

@@ -6,6 +6,7 @@
 mod macros;
 
 pub mod call;
+pub mod attestation;
 pub mod hypercall;
 pub mod ioctl;
 pub mod launch;
