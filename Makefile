@@ -32,23 +32,22 @@ BARE_CRATES :=
 
 # make builds an included file first and then starts again, so the folders' rules are only read
 # once their tools exist.
-ifeq ($(MAKECMDGOALS),clean)
-else ifeq ($(SETUP),no)
+ifeq ($(SETUP),no)
 TOOLS_READY := yes
-else
--include $(BUILD)/setup.mk
+else ifneq ($(MAKECMDGOALS),clean)
+include $(BUILD)/setup.mk
 endif
 
-$(BUILD)/setup.mk: scripts/setup.sh scripts/packages.txt
+# The file changes, and make starts again, whenever Rust has moved or a package was installed.
+$(BUILD)/setup.mk: FORCE
 	@mkdir -p $(@D)
-	@rust=$$(scripts/setup.sh) && printf 'export PATH := %s:$$(PATH)\nTOOLS_READY := yes\n' "$$rust" >$@
+	@rust=$$(scripts/setup.sh) && \
+		printf 'export PATH := %s:$$(PATH)\nTOOLS_READY := %s\n' \
+			"$$rust" "$$(stat --format %Y /var/lib/dpkg/status)" >$@.$$$$ && \
+		install --compare --mode 644 $@.$$$$ $@ && rm $@.$$$$
 
 ifdef TOOLS_READY
 include $(sort $(wildcard */build.mk */*/build.mk))
-else ifneq ($(MAKECMDGOALS),clean)
-$(or $(MAKECMDGOALS),all): setup-failed
-setup-failed:
-	$(error scripts/setup.sh failed)
 endif
 
 all: $(ALL)

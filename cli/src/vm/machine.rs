@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use clap::ValueEnum;
 use motte_abi::launch::{REGION_ALIGN, monitor_size};
 
-use super::Options;
+use super::{Options, bochs};
 use crate::installation::Installation;
 use crate::mode;
 use crate::size::{GIB, MIB, Size};
@@ -62,15 +62,21 @@ impl<'a> Machine<'a> {
         );
         let cpus = options.cpus.unwrap_or(if options.icount { 1 } else { 2 });
         let epc = options.epc.0.next_multiple_of(REGION_ALIGN);
+        let memory = options.memory.0.next_multiple_of(REGION_ALIGN);
+        let reserved = epc + monitor_size(cpus, epc);
+        ensure!(
+            emulator != Emulator::Bochs || memory + reserved <= bochs::MOST_MEMORY,
+            "Bochs has 2G of memory at most; lower --memory or --epc"
+        );
         Ok(Self {
             options,
             emulator,
             cpus,
             kernel,
             kernel_folder,
-            memory: options.memory.0.next_multiple_of(REGION_ALIGN),
+            memory,
             epc,
-            reserved: epc + monitor_size(cpus, epc),
+            reserved,
         })
     }
 

@@ -19,7 +19,7 @@ use super::job::Job;
 use super::machine::{Machine, Vendor};
 use super::session::{Files, Outcome, Session};
 use crate::installation::Installation;
-use crate::size::{GIB, MIB, Size};
+use crate::size::{GIB, MIB};
 
 /// The disks' model names, by which the agent finds them.
 pub const BOOT_DISK: &str = "motte-boot";
@@ -27,7 +27,8 @@ pub const FILES_DISK: &str = "motte-files";
 
 /// The top of RAM, where the BIOS keeps its ACPI tables.
 const FIRMWARE_MEMORY: u64 = 2 * MIB;
-const MOST_MEMORY: u64 = 2 * GIB;
+/// For Linux and the monitor together.
+pub const MOST_MEMORY: u64 = 2 * GIB - FIRMWARE_MEMORY;
 /// Bochs wants whole cylinders: 16 heads of 63 sectors.
 const CYLINDER: u64 = 16 * 63 * 512;
 /// Room on the disk for what the command writes.
@@ -51,11 +52,6 @@ pub fn run(
     session: Session,
 ) -> Result<Outcome> {
     let ram = machine.memory + machine.reserved;
-    ensure!(
-        ram + FIRMWARE_MEMORY <= MOST_MEMORY,
-        "Bochs has {} of memory at most; lower --memory or --epc",
-        Size(MOST_MEMORY)
-    );
     let scratch = &files.scratch;
     let carried = scratch.join("carried");
     let size = carry_in::gather(&carried, &job, machine, installation, &session)?;
