@@ -10,6 +10,7 @@ use core::mem::offset_of;
 
 use motte_abi::call::{CpuContext, Status, command};
 use motte_abi::sgx::{ExInfo, GprSgx};
+use motte_abi::x86::vector::{GP, PF};
 
 use crate::entry::{self, CLEAR_FLAGS, DEFAULT_MXCSR, SCRUBBED_STATE};
 use crate::{address_of, crash, handlers, image, leaf, start, thread::Thread};
@@ -75,7 +76,7 @@ fn redirect(thread: &Thread, saved: &mut GprSgx) -> Result<(), Status> {
         return Err(Status::ENCLAVE_CRASHED);
     }
     let vector = saved.exit_info & 0xff;
-    let has_details = matches!(vector, 13 | 14) && leaf::identity().has_exception_info;
+    let has_details = matches!(vector as u8, GP | PF) && leaf::identity().has_exception_info;
     let details = (thread.saved_state_end() - size_of::<(ExInfo, GprSgx)>()) as *const ExInfo;
     let info = ExceptionInfo {
         context: CpuContext::from(&*saved),

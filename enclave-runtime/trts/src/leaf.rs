@@ -51,10 +51,13 @@ pub fn enabled_state() -> u64 {
 /// The operands are those that the leaf asks for.
 unsafe fn enclu(mut registers: [usize; 4]) -> [usize; 4] {
     if SIMULATION {
-        entry::call_host(
+        if entry::call_host(
             exit::SIMULATE_LEAF,
             (&raw mut registers).expose_provenance(),
-        );
+        ) != 0
+        {
+            crate::crash::abort();
+        }
         return registers;
     }
     let [rax, rbx, rcx, rdx] = &mut registers;

@@ -72,7 +72,7 @@ impl Enclave {
         match &device {
             Some(device) => device.load(&image, &identity, &space, &memory.buffer)?,
             None => {
-                simulation::load(&image, &identity, &space)?;
+                simulation::load(&image, &space)?;
                 simulation::tell_debugger(file, space.start);
             }
         }

@@ -8,6 +8,7 @@ use motte_abi::PAGE_SIZE;
 use motte_abi::call::Status;
 use motte_abi::settings::{HOST_MEMORY_VARIABLE, HostMemory, MODE_VARIABLE, Mode, Pins, Settings};
 use motte_abi::sgx::{Attributes, Secs, SigStruct, TargetInfo};
+use motte_sgx::Wishes;
 use zerocopy::FromZeros;
 
 use crate::SIMULATION;
@@ -35,7 +36,7 @@ pub struct Identity {
     pub misc_select: u32,
     pub config: KssConfig,
     pub ssa_frame_size: usize,
-    pub pins: Pins,
+
     pub wishes: Wishes,
     pub settings: Settings,
 }
@@ -71,28 +72,14 @@ fn wish<T: Copy + Display>(variable: &str, choices: &[T]) -> Result<Option<T>> {
     }
 }
 
-/// What the environment asks for.
-#[derive(Clone, Copy)]
-pub struct Wishes {
-    pub mode: Option<Mode>,
-    pub host_memory: Option<HostMemory>,
-}
-
-impl Wishes {
-    /// What EINIT will bind if it agrees. The buffer must be offered before it decides.
-    fn settle(self, pins: Pins) -> Settings {
-        let mode = pins.mode.or(self.mode).unwrap_or(Mode::GuestUser);
-        let needed = (mode == Mode::Privileged).then_some(HostMemory::Buffer);
-        let host_memory = needed
-            .or(pins.host_memory)
-            .or(self.host_memory)
-            .unwrap_or(HostMemory::Shared);
-        Settings {
-            mode,
-            host_memory,
-            resident: pins.resident,
-        }
-    }
+/// What EINIT will bind, which decides whether to offer it a buffer. Refusing is left to EINIT
+/// where there is one.
+fn foresee(pins: Pins, wishes: Wishes) -> Result<Settings> {
+    let bind = |wishes| motte_sgx::bind_settings(pins, wishes, u32::MAX);
+    Ok(match bind(wishes) {
+        Err(_) if !SIMULATION => bind(Wishes::default()),
+        outcome => outcome,
+    }?)
 }
 
 impl Identity {
@@ -144,8 +131,7 @@ impl Identity {
                 svn: 0,
             }),
             ssa_frame_size: layout.threads.ssa_frame_pages as usize * PAGE_SIZE,
-            settings: wishes.settle(pins),
-            pins,
+            settings: foresee(pins, wishes)?,
             wishes,
             sigstruct,
         })

@@ -5,6 +5,8 @@ use libc::{REG_CR2, REG_EFL, REG_ERR, REG_RIP, REG_TRAPNO, greg_t};
 use motte_abi::layout::SSA_ABOVE_TCS;
 use motte_abi::sgx::{ExInfo, GprSgx, Secs};
 
+use motte_abi::x86::vector::{AC, BP, BR, DB, DE, GP, MF, PF, UD, XM};
+
 use super::segment::SimulatedTcs;
 use crate::call::Call;
 
@@ -28,10 +30,10 @@ pub fn exit(call: &Call, registers: &[greg_t; 23]) -> usize {
     let register = |index: i32| registers[index as usize] as u64;
     let has_details = call.enclave.identity.misc_select & Secs::MISC_EXINFO != 0;
     let vector = register(REG_TRAPNO) as u32;
-    let exit_info = match vector {
-        3 => GprSgx::EXIT_VALID | GprSgx::EXIT_SOFTWARE | vector,
-        0 | 1 | 5 | 6 | 16 | 17 | 19 => GprSgx::EXIT_VALID | GprSgx::EXIT_HARDWARE | vector,
-        13 | 14 if has_details => GprSgx::EXIT_VALID | GprSgx::EXIT_HARDWARE | vector,
+    let exit_info = match vector as u8 {
+        BP => GprSgx::EXIT_VALID | GprSgx::EXIT_SOFTWARE | vector,
+        DE | DB | BR | UD | MF | AC | XM => GprSgx::EXIT_VALID | GprSgx::EXIT_HARDWARE | vector,
+        GP | PF if has_details => GprSgx::EXIT_VALID | GprSgx::EXIT_HARDWARE | vector,
         _ => 0,
     };
     let state = GprSgx {
@@ -41,7 +43,11 @@ pub fn exit(call: &Call, registers: &[greg_t; 23]) -> usize {
         exit_info,
         ..GprSgx::default()
     };
-    let address = if vector == 14 { register(REG_CR2) } else { 0 };
+    let address = if vector == PF.into() {
+        register(REG_CR2)
+    } else {
+        0
+    };
     let details = ExInfo {
         address,
         error_code: register(REG_ERR) as u32,

@@ -11,43 +11,19 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use motte_abi::call::Status;
-use motte_abi::settings::Mode;
+
 use motte_abi::sgx::{ErrorCode, PageType, SecInfo};
 
 pub use leaves::leaf;
 
 use crate::error::{Error, Result};
-use crate::identity::Identity;
+
 use crate::mapping::{Mapping, READ_WRITE, protection};
 
-/// Why EINIT would refuse, short of checking the RSA signature.
-fn refusal(image: &motte_image::Enclave, identity: &Identity) -> Option<ErrorCode> {
-    let Identity {
-        pins,
-        wishes,
-        settings,
-        ..
-    } = identity;
-    if image.measure() != image.sigstruct().enclave_hash {
-        Some(ErrorCode::InvalidMeasurement)
-    } else if wishes.mode.is_some_and(|wish| wish != settings.mode) {
-        Some(ErrorCode::ModePinned)
-    } else if settings.mode == Mode::Privileged && pins.mode.is_none() {
-        Some(ErrorCode::ModeNeedsSigner)
-    } else if wishes
-        .host_memory
-        .is_some_and(|wish| wish != settings.host_memory)
-    {
-        Some(ErrorCode::HostMemoryPinned)
-    } else {
-        None
-    }
-}
-
 /// Stands in for EADD and EINIT.
-pub fn load(image: &motte_image::Enclave, identity: &Identity, space: &Mapping) -> Result<()> {
-    if let Some(code) = refusal(image, identity) {
-        return Err(code.into());
+pub fn load(image: &motte_image::Enclave, space: &Mapping) -> Result<()> {
+    if image.measure() != image.sigstruct().enclave_hash {
+        return Err(ErrorCode::InvalidMeasurement.into());
     }
     if !is_x86_feature_detected!("xsave") || !is_x86_feature_detected!("rdrand") {
         return Err(Error::new(
