@@ -7,6 +7,7 @@ mod installation;
 mod launch;
 mod log;
 mod mode;
+mod new;
 mod output;
 mod region;
 mod size;
@@ -26,6 +27,8 @@ enum Command {
     Vm(vm::Options),
     /// Run a command, choosing how its enclaves are isolated
     Exec(exec::Options),
+    /// Create a small project that builds and runs
+    New(new::Options),
     /// Show what runs
     Status(status::Options),
     /// Show why the monitor cannot run here, and the fixes
@@ -45,6 +48,7 @@ fn main() -> ExitCode {
     let result = match Command::parse() {
         Command::Vm(options) => options.run(),
         Command::Exec(options) => options.run(),
+        Command::New(options) => options.run(),
         Command::Status(options) => options.run(),
         Command::Doctor => doctor::run(),
         Command::Launch(options) => options.run(),
