@@ -26,3 +26,8 @@ sdk-headers: $(SDK_HEADERS)
 
 .SECONDEXPANSION:
 sdk: $$(SDK_FILES)
+
+HOST_TESTS += test-sdk-layout
+.PHONY: test-sdk-layout
+test-sdk-layout: $(SDK_HEADERS) $(SDK_SETTINGS) $(SDK_PKGCONFIG)
+	@tests/sdk-layout.sh $(SDK)
