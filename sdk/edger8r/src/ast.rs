@@ -102,7 +102,7 @@ pub enum Extent {
 #[derive(Clone, PartialEq)]
 pub enum Amount {
     Constant(u64),
-    /// Another parameter or member, or else an enumerator.
+    /// Another parameter or member, or else a constant.
     Name(String),
 }
 

@@ -100,9 +100,11 @@ impl Checker<'_> {
 
     fn amount_fault(&self, name: &String, fields: &[Field]) -> Option<&'static str> {
         let Some(field) = fields.iter().find(|field| field.name == *name) else {
-            return (!self.enumerators.contains(name)).then_some(
-                "is not declared beside it; a macro must come from #define or #include, not `include`",
-            );
+            // Only the C compiler reads the headers, so a constant is known by its capitals.
+            let is_constant =
+                !self.interface.includes.is_empty() && !name.contains(char::is_lowercase);
+            return (!is_constant && !self.enumerators.contains(name))
+                .then_some("is not declared beside it, nor a header's constant in capitals");
         };
         let is_integer = match (&field.ty.base, self.interface.definition(&field.ty)) {
             (_, Some(definition)) => definition.tag == Tag::Enum,

@@ -82,6 +82,12 @@ impl<'a> Lexer<'a> {
                 Token::Symbol(self.take(2))
             }
             _ if "{}()[]*,;=+-/%|&<".contains(first) => Token::Symbol(self.take(1)),
+            // The preprocessor spells letters outside ASCII as escapes.
+            _ if !first.is_ascii() || self.rest.starts_with("\\U") => {
+                return self
+                    .at
+                    .fail("only comments and strings may go beyond ASCII");
+            }
             _ => return self.at.fail(format!("unexpected character {first:?}")),
         }))
     }

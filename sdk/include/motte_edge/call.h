@@ -22,6 +22,7 @@
 #define MOTTE_EDGE_OUT 2u
 #define MOTTE_EDGE_STRING 4u
 #define MOTTE_EDGE_WSTRING 8u
+#define MOTTE_EDGE_OWNER_OUT 16u /* The structure that holds its size goes back. */
 
 /* The result of a size computation that overflowed or is otherwise invalid. */
 #define MOTTE_EDGE_BAD_SIZE ((size_t)-1)

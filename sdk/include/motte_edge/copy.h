@@ -123,6 +123,7 @@ MOTTE_EDGE_FUNCTION void motte_edge_follow(motte_edge_call_t *call, motte_edge_b
                                            size_t start, size_t end,
                                            const motte_edge_layout_t *layout, unsigned depth)
 {
+    unsigned owner_out = parent->flags & MOTTE_EDGE_OUT ? MOTTE_EDGE_OWNER_OUT : 0;
     size_t i;
 
     if (!layout || !layout->deep)
@@ -154,7 +155,8 @@ MOTTE_EDGE_FUNCTION void motte_edge_follow(motte_edge_call_t *call, motte_edge_b
                 block->member = member;
                 pointer = motte_edge_add(call, block, (char *)pointer,
                                          member->target_size(block->owner),
-                                         parent->flags & member->directions, member->layout);
+                                         (parent->flags & member->directions) | owner_out,
+                                         member->layout);
                 motte_edge_follow(call, block, 0, block->size, member->layout, depth + 1);
             }
             __builtin_memcpy((call->is_caller ? parent->shared : parent->own) + at, &pointer,
@@ -183,19 +185,24 @@ MOTTE_EDGE_FUNCTION void *motte_edge_pass(motte_edge_call_t *call, const void *p
     return copy;
 }
 
+/* How much of a block goes back. The callee may have lowered the size in the block's owner. */
+MOTTE_EDGE_FUNCTION size_t motte_edge_final_size(const motte_edge_block_t *block)
+{
+    if (block->flags & MOTTE_EDGE_OWNER_OUT)
+        return block->member->target_size(block->owner);
+    return block->size;
+}
+
 /* Carries an `out` block back towards the caller. Its owner, if any, has gone before it. */
 MOTTE_EDGE_FUNCTION void motte_edge_copy_back(motte_edge_call_t *call, motte_edge_block_t *block)
 {
-    size_t size = block->size, terminator = motte_edge_terminator(block);
+    size_t size = motte_edge_final_size(block), terminator = motte_edge_terminator(block);
 
-    if (block->member) {
-        size = block->member->target_size(block->owner);
-        if (size > block->size) {
-            /* A caller that ignores the failure must not be left with a size that lies. */
-            motte_edge_copy(block->owner, NULL, block->owner_layout->size, block->owner_layout);
-            motte_edge_fail(call, SGX_ERROR_INVALID_PARAMETER);
-            return;
-        }
+    if (size > block->size) {
+        /* A caller that ignores the failure must not be left with a size that lies. */
+        motte_edge_copy(block->owner, NULL, block->owner_layout->size, block->owner_layout);
+        motte_edge_fail(call, SGX_ERROR_INVALID_PARAMETER);
+        return;
     }
     if (!(block->flags & MOTTE_EDGE_OUT) || size == 0)
         return;
@@ -215,14 +222,14 @@ MOTTE_EDGE_FUNCTION void motte_edge_copy_back(motte_edge_call_t *call, motte_edg
 MOTTE_EDGE_FUNCTION sgx_status_t motte_edge_finish(motte_edge_call_t *call)
 {
     motte_edge_block_t *block, *next;
-    unsigned parameter_flags = 0;
 
-    for (block = motte_edge_ok(call) ? call->first : NULL; block; block = block->next) {
-        if (!block->member)
-            parameter_flags = block->flags;
-        if (parameter_flags & MOTTE_EDGE_OUT)
-            motte_edge_copy_back(call, block);
+    /* A callee can check every size before it sends any. A caller sees them only as they arrive. */
+    for (block = call->is_caller ? NULL : call->first; block; block = block->next) {
+        if (motte_edge_final_size(block) > block->size)
+            motte_edge_fail(call, SGX_ERROR_INVALID_PARAMETER);
     }
+    for (block = motte_edge_ok(call) ? call->first : NULL; block; block = block->next)
+        motte_edge_copy_back(call, block);
     for (block = call->first; block; block = next) {
         next = block->next;
         if (!call->is_caller)

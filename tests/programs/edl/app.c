@@ -150,6 +150,7 @@ static void deep_copies(void)
     CHECK_OK(resize(eid, &list[1], 1));
     CHECK(list[1].length == 1 && c[0] == 6 && c[1] == 6);
     CHECK_EQUAL(resize(eid, &list[1], 3), SGX_ERROR_INVALID_PARAMETER);
+    CHECK(list[1].length == 1 && c[0] == 6);
 
     CHECK(list_sum(eid, &result, &head) == SGX_SUCCESS && result == 3);
     tail.next = &head;

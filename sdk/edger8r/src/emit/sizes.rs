@@ -29,7 +29,7 @@ pub fn target_size(
         Amount::Name(name) if siblings.iter().any(|sibling| sibling.name == *name) => {
             format!("(size_t){scope}{name}")
         }
-        Amount::Name(enumerator) => format!("(size_t){enumerator}"),
+        Amount::Name(constant) => format!("(size_t)({constant})"),
     };
     let element = field.element().writable();
     let element_size = match field.alias {

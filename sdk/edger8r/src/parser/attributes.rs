@@ -131,6 +131,8 @@ impl Attributes<'_> {
             let is_named = matches!(&element.base, Base::Integer(name) if names.contains(&&**name));
             is_named && !element.is_pointer() && !field.is_array()
         };
+        // Intel's tool lets `[out] const void *` through, so applications have it.
+        let is_constant = self.has("readonly") || (element.is_read_only() && !element.is_void());
         let copied = self.has_any(&["in", "out"]);
         let sized = self.has_any(&["size", "count"]);
         let string = self.has_any(&["string", "wstring"]);
@@ -160,7 +162,7 @@ impl Attributes<'_> {
                 "a pointer or an array needs `in`, `out` or `user_check`",
             ),
             (
-                self.has("out") && (self.has("readonly") || element.is_read_only()),
+                self.has("out") && is_constant,
                 "what is constant cannot be `out`",
             ),
             (string && sized, "a string takes neither `size` nor `count`"),

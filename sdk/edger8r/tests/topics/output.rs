@@ -43,6 +43,7 @@ fn no_name_breaks_the_code() {
 #[test]
 fn unusual_declarations_compile() {
     let body = r#"
+        include "limits.h"
         struct outer { inner first; enum kind kind; [count = TWO] const long *fixed; };
         struct inner { char c; struct outer *back; };
         enum kind { ONE = 1, OTHER = ONE, LAST = TWO, };
@@ -52,6 +53,7 @@ fn unusual_declarations_compile() {
             public void fast([in] outer array[2]) transition_using_threads;
         };
         untrusted {
+            void tolerated([out, size = CHAR_BIT] const void *bytes);
             void lower(void) transition_using_threads;
             void LOWER([user_check] void *table[4]) transition_using_threads propagate_errno allow();
         };"#;
