@@ -58,15 +58,13 @@ crate::plain_data! {
     }
 
     /// What the loader tells the monitor about the machine.
-    pub struct Parameters: 2160 {
+    pub struct Parameters: 2152 {
         pub config: Config,
         pub region: Range,
         /// 0 for all that the monitor leaves of the region.
         pub epc_size: u64,
         pub cpus: u32,
         pub physical_address_bits: u32,
-        /// The loader's page table. It maps Linux and the image, so CPUs leave through it.
-        pub transition_table: u64,
         pub ram_count: u64,
         /// Linux's RAM, in ascending order.
         pub ram: [Range; MAX_RAM_RANGES],
@@ -95,6 +93,8 @@ crate::numbered! {
         Prepare = 1 => "PREPARE",
         /// On every CPU, with its number from 0: returns as the primary VM.
         Start = 2 => "START",
+        /// On one CPU, with the address of a `LogChunk`: gives the log of a refused launch.
+        ReadLog = 3 => "READ_LOG",
     }
 }
 

@@ -1,0 +1,96 @@
+//! Hands out the reserved region during the launch. Nothing is allocated afterwards.
+
+use core::{ptr, slice};
+
+use motte_abi::launch::{PHYSICAL_BASE, Range, Refusal};
+use motte_abi::x86::Frame;
+
+use crate::paging::{Builder, Frames, PAGE, Tree};
+
+pub struct Arena {
+    next: u64,
+    end: u64,
+}
+
+/// The physical address of something that an [`Arena`] holds.
+pub fn physical<T>(object: *const T) -> u64 {
+    object as u64 - PHYSICAL_BASE
+}
+
+impl Arena {
+    /// # Safety
+    /// `range` is whole pages of RAM, mapped at `PHYSICAL_BASE` for good, that nothing else uses.
+    pub unsafe fn new(range: Range) -> Self {
+        Self {
+            next: range.start,
+            end: range.end(),
+        }
+    }
+
+    /// The physical memory not yet handed out.
+    pub fn rest(&self) -> Range {
+        Range {
+            start: self.next,
+            size: self.end - self.next,
+        }
+    }
+
+    /// Sets whole pages aside, and returns where the monitor sees them.
+    pub fn skip(&mut self, size: u64) -> Result<u64, Refusal> {
+        let size = size
+            .checked_next_multiple_of(PAGE)
+            .filter(|&size| size <= self.rest().size);
+        let start = self.next;
+        self.next += size.ok_or(Refusal::RegionTooSmall)?;
+        Ok(PHYSICAL_BASE + start)
+    }
+
+    /// Frames that hold whatever they held.
+    pub fn unwiped_frames(&mut self, count: usize) -> Result<Frames, Refusal> {
+        let start = self.skip(count as u64 * PAGE)?;
+        // SAFETY: the pages are handed out once, and any bytes are a valid `Frame`.
+        let frames = unsafe { slice::from_raw_parts(start as *const Frame, count) };
+        Ok(Frames {
+            base: start - PHYSICAL_BASE,
+            frames,
+        })
+    }
+
+    /// Frames in which every word is `value`.
+    pub fn frames(&mut self, count: usize, value: u64) -> Result<Frames, Refusal> {
+        let frames = self.unwiped_frames(count)?;
+        frames
+            .frames
+            .iter()
+            .for_each(|frame| crate::paging::fill(frame, value));
+        Ok(frames)
+    }
+
+    /// Moves `value` to the start of a page.
+    pub fn place<T>(&mut self, value: T) -> Result<&'static mut T, Refusal> {
+        const { assert!(align_of::<T>() <= PAGE as usize) };
+        let place = self.skip(size_of::<T>() as u64)? as *mut T;
+        // SAFETY: the pages are handed out once, and are large and aligned enough.
+        unsafe {
+            ptr::write(place, value);
+            Ok(&mut *place)
+        }
+    }
+
+    /// A page table that takes as many frames as `build` turns out to need.
+    pub fn tree(
+        &mut self,
+        levels: u32,
+        build: impl FnOnce(&mut Builder) -> Option<()>,
+    ) -> Result<Tree, Refusal> {
+        let rest = self.rest();
+        let mut builder = Builder::new(self.unwiped_frames((rest.size / PAGE) as usize)?, levels);
+        let builder = builder.as_mut().ok_or(Refusal::RegionTooSmall)?;
+        build(builder).ok_or(Refusal::RegionTooSmall)?;
+        self.next = rest.start;
+        Ok(Tree {
+            frames: self.unwiped_frames(builder.used)?,
+            ..builder.tree
+        })
+    }
+}

@@ -1,0 +1,235 @@
+//! What SVM and VMX each provide to the rest of the hardware layer.
+
+use motte_abi::launch::{Range, Refusal};
+use motte_abi::leaf::Gate;
+use motte_abi::sgx::Rights;
+use motte_abi::x86::{Access, Exception, Registers, SegmentBases};
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+use crate::arena::Arena;
+use crate::host::Host;
+use crate::linux::LinuxState;
+
+/// Why a guest or a HU-enclave stopped. RIP is at the instruction, which has had no effect.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Exit {
+    /// The vendor's own gate.
+    Hypercall,
+    /// Not yet delivered. An instruction that the guest may not use arrives as #UD or #GP,
+    /// and so does an enclave's INT3.
+    Exception(Exception),
+    /// An interrupt or NMI waits for Linux, which gets it when it next runs.
+    Interrupt,
+    NestedFault {
+        address: u64,
+        access: Access,
+    },
+    Cpuid,
+    ReadMsr,
+    WriteMsr,
+    /// A triple fault, or a state that the CPU refuses to run.
+    Shutdown,
+    /// The back end has dealt with it.
+    Handled,
+}
+
+/// Which accesses to an MSR exit.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Interception {
+    pub read: bool,
+    pub write: bool,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct NestedFormat {
+    pub levels: u32,
+    /// The bits of a leaf that maps write-back RAM. Whatever is mapped is readable.
+    pub page: fn(Rights) -> u64,
+    /// Takes the right to execute out of an entry of any level.
+    pub without_execute: fn(u64) -> u64,
+}
+
+/// A segment register. `attributes` holds bits 40-47 and 52-55 of its descriptor, packed.
+#[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub(crate) struct Segment {
+    pub selector: u16,
+    pub attributes: u16,
+    pub limit: u32,
+    pub base: u64,
+}
+
+impl Segment {
+    const LONG: u16 = 1 << 9;
+
+    /// Flat 64-bit code, for the ring in the selector's low bits.
+    pub const fn code(selector: u16) -> Self {
+        Self {
+            selector,
+            attributes: 0xa9b | (selector & 3) << 5,
+            limit: u32::MAX,
+            base: 0,
+        }
+    }
+
+    pub const fn stack(selector: u16) -> Self {
+        Self {
+            selector,
+            attributes: 0xc93 | (selector & 3) << 5,
+            limit: u32::MAX,
+            base: 0,
+        }
+    }
+
+    pub const fn is_64_bit(self) -> bool {
+        self.attributes & Self::LONG != 0
+    }
+
+    pub const fn ring(self) -> u8 {
+        (self.attributes >> 5 & 3) as u8
+    }
+}
+
+/// The system state of a P-enclave's thread, which lasts from one call to the next. CR0, CR4
+/// and EFER are fixed, and MSRs are denied. All zero is a thread that has not run.
+#[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct Privileged {
+    /// The exceptions that go to its own IDT.
+    pub owned_exceptions: u64,
+    /// Names its last run, among all runs on all CPUs.
+    pub(crate) last_run: u64,
+    pub(crate) cr3: u64,
+    pub(crate) kernel_gs_base: u64,
+    pub(crate) gdt: Segment,
+    pub(crate) idt: Segment,
+    pub(crate) ldt: Segment,
+    pub(crate) tr: Segment,
+}
+
+/// What an asynchronous exit must keep of a P-enclave's thread, beside its SSA frame.
+#[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct Interrupted {
+    pub(crate) cr2: u64,
+    pub(crate) cs: Segment,
+    /// Its DPL is the CPL, even if the selector is null.
+    pub(crate) ss: Segment,
+}
+
+/// The mode that a guest was in when it exited.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Context {
+    pub ring: u8,
+    pub is_64_bit: bool,
+    pub cr3: u64,
+    pub cr4: u64,
+}
+
+/// A view, to the hardware.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct GuestMemory {
+    /// Below [`crate::view::VIEWS`].
+    pub tag: u32,
+    pub nested_root: u64,
+    /// Drop every translation of this tag and this root first.
+    pub flush: bool,
+}
+
+/// What all CPUs' back ends are made from.
+pub(crate) struct Setup<'a> {
+    pub primary_root: u64,
+    /// An enclave's CR3, unless it has loaded its own.
+    pub guest_root: u64,
+    pub guest_cr4: u64,
+    pub intercepts: &'a dyn Fn(u32) -> Interception,
+}
+
+/// One kind of virtualization hardware.
+pub(crate) trait Vendor: Sync {
+    fn name(&self) -> &'static str;
+
+    fn gate(&self) -> Gate;
+
+    /// Whether this CPU can be taken over now.
+    fn check(&self) -> Result<(), Refusal>;
+
+    fn nested_format(&self, host_levels: u32, address_bits: u32) -> NestedFormat;
+
+    /// The bits of a leaf that gives all of `range` to the primary VM, or `None` if the
+    /// range needs smaller pages. A single page never does.
+    fn primary_page(&self, range: Range) -> Option<u64>;
+
+    fn new_backend(
+        &self,
+        arena: &mut Arena,
+        setup: &Setup,
+    ) -> Result<&'static mut dyn Backend, Refusal>;
+}
+
+/// One CPU's two guests: the primary VM, and whichever GU- or P-enclave is running.
+pub(crate) trait Backend {
+    /// Turns virtualization on, makes `linux` the primary VM and calls [`Host::install`].
+    /// On failure the CPU is as it was.
+    ///
+    /// # Safety
+    /// `linux` is this CPU's state, interrupts are off, and [`Vendor::check`] has passed.
+    unsafe fn take_over(&mut self, linux: &LinuxState, host: &'static Host) -> Result<(), Refusal>;
+
+    /// Turns virtualization off, and loads the primary VM's state into the CPU but for
+    /// CR4 and what IRET loads.
+    ///
+    /// # Safety
+    /// No secret is left, and the caller goes on to return to Linux.
+    unsafe fn hand_back(&mut self) -> LinuxState;
+
+    /// Delivers an event that the last exit cut short, and any NMI that the host has taken.
+    fn run_primary(&mut self, registers: &mut Registers, flush: bool) -> Exit;
+
+    fn primary(&self) -> Context;
+
+    /// The primary VM gets the exception when it next runs.
+    fn inject(&mut self, exception: Exception);
+
+    /// The same for an interrupt that the host acknowledged and cannot make pending again.
+    fn inject_interrupt(&mut self, vector: u8);
+
+    /// Ends the interrupt shadow of the instruction that exited, and returns its length if
+    /// the hardware gives it.
+    fn retire(&mut self) -> Option<u64>;
+
+    /// `None` unless the back end emulates the MSR.
+    fn read_msr(&mut self, msr: u32) -> Option<Result<u64, Exception>>;
+
+    fn write_msr(&mut self, msr: u32, value: u64) -> Option<Result<(), Exception>>;
+
+    /// Sets the second guest up for a GU-enclave: ring 3, no descriptor tables, and an exit
+    /// for every exception.
+    fn load_user(&mut self, bases: SegmentBases);
+
+    /// Sets it up for a P-enclave.
+    fn load_privileged(&mut self, bases: SegmentBases, thread: &Privileged, frame: &Interrupted);
+
+    /// Reads back what a P-enclave can change.
+    fn save_privileged(&self, thread: &mut Privileged) -> Interrupted;
+
+    /// Delivers `exception` first, through the enclave's own IDT. Interrupts exit whatever
+    /// RFLAGS.IF is. An event that an exit cuts short is dropped: it comes from an
+    /// instruction, which runs again.
+    fn run_enclave(
+        &mut self,
+        registers: &mut Registers,
+        memory: GuestMemory,
+        exception: Option<Exception>,
+    ) -> Exit;
+
+    fn enclave(&self) -> Context;
+
+    fn enclave_bases(&self) -> SegmentBases;
+
+    /// Brackets a stay in host ring 3. In between, the host's IDT gets interrupts and NMIs;
+    /// SYSCALL and SYSENTER fault; and FS, GS, CR2 and DR6 may change.
+    fn open_host_events(&mut self);
+
+    fn close_host_events(&mut self);
+}

@@ -1,0 +1,196 @@
+//! One CPU's state in host mode: stacks, descriptor tables and control registers.
+
+use core::arch::asm;
+use core::sync::atomic::AtomicU64;
+use core::sync::atomic::Ordering::Relaxed;
+
+use motte_abi::launch::Refusal;
+use motte_abi::x86::vector;
+
+use crate::apic::Apic;
+use crate::arena::Arena;
+use crate::events::{self, Mailbox};
+use crate::paging::PAGE;
+use crate::x86::{self, TablePointer, cr0, efer, msr};
+
+/// The same as Linux's, so that CS and SS stay good while the tables change hands.
+pub const KERNEL_CS: u16 = 0x10;
+pub const KERNEL_SS: u16 = 0x18;
+pub const USER_SS: u16 = 0x2b;
+pub const USER_CS: u16 = 0x33;
+pub const TSS_SELECTOR: u16 = 0x40;
+
+pub const STACK_SIZE: u64 = 16 * PAGE;
+const EVENT_STACK_SIZE: u64 = 2 * PAGE;
+const EVENT_STACKS: usize = 4;
+
+/// Every gate has an IST stack, since ring 3 chooses RSP. An event that can strike while
+/// another's frame is still in use has a stack of its own.
+const fn event_stack(vector: u8) -> usize {
+    match vector {
+        vector::NMI => 1,
+        vector::DB => 2,
+        vector::SX => 3,
+        _ => 0,
+    }
+}
+
+#[repr(C, packed(4))]
+struct Tss {
+    reserved1: [u32; 9],
+    ist: [u64; 7],
+    reserved2: [u16; 5],
+    io_map: u16,
+}
+
+/// The control registers that the monitor runs with on every CPU.
+pub(crate) struct Controls {
+    pub cr3: AtomicU64,
+    pub cr4: u64,
+}
+
+#[repr(C)]
+pub(crate) struct Host {
+    idt: [[u64; 2]; 256],
+    /// Atomic because LTR marks the TSS busy.
+    gdt: [AtomicU64; 10],
+    tss: Tss,
+    pub mailbox: Mailbox,
+    pub controls: &'static Controls,
+    pub apic: Apic,
+    pub stack_top: u64,
+    /// The page below each stack, which is left unmapped.
+    pub guards: [u64; EVENT_STACKS + 1],
+}
+
+impl Host {
+    pub fn new(
+        arena: &mut Arena,
+        controls: &'static Controls,
+        apic: Apic,
+    ) -> Result<&'static Self, Refusal> {
+        let mut guards = [0; EVENT_STACKS + 1];
+        for (index, guard) in guards.iter_mut().enumerate() {
+            *guard = arena.skip(
+                PAGE + if index < EVENT_STACKS {
+                    EVENT_STACK_SIZE
+                } else {
+                    STACK_SIZE
+                },
+            )?;
+        }
+        // The two words above each event stack lead its handler to the mailbox.
+        let ist = core::array::from_fn(|index| {
+            guards[index % EVENT_STACKS] + PAGE + EVENT_STACK_SIZE - 16
+        });
+        let host = arena.place(Self {
+            idt: core::array::from_fn(|vector| gate(vector as u8)),
+            gdt: Default::default(),
+            tss: Tss {
+                reserved1: [0; 9],
+                ist,
+                reserved2: [0; 5],
+                io_map: u16::MAX,
+            },
+            mailbox: Mailbox::default(),
+            controls,
+            apic,
+            stack_top: guards[EVENT_STACKS] + PAGE + STACK_SIZE,
+            guards,
+        })?;
+        for top in ist {
+            // SAFETY: the word lies in a stack that was just set aside.
+            unsafe { (top as *mut *const Mailbox).write(&host.mailbox) };
+        }
+        let tss = host.tss_base();
+        let descriptors = [
+            (KERNEL_CS, 0x00af_9b00_0000_ffff),
+            (KERNEL_SS, 0x00cf_9300_0000_ffff),
+            (USER_SS, 0x00cf_f300_0000_ffff),
+            (USER_CS, 0x00af_fb00_0000_ffff),
+            (
+                TSS_SELECTOR,
+                tss_descriptor(tss, size_of::<Tss>() as u32 - 1),
+            ),
+            (TSS_SELECTOR + 8, tss >> 32),
+        ];
+        for (selector, descriptor) in descriptors {
+            host.gdt[usize::from(selector / 8)].store(descriptor, Relaxed);
+        }
+        Ok(host)
+    }
+
+    pub fn tss_base(&self) -> u64 {
+        &raw const self.tss as u64
+    }
+
+    pub fn gdt(&self) -> TablePointer {
+        TablePointer {
+            limit: size_of_val(&self.gdt) as u16 - 1,
+            base: self.gdt.as_ptr() as u64,
+        }
+    }
+
+    pub fn idt(&self) -> TablePointer {
+        TablePointer {
+            limit: size_of_val(&self.idt) as u16 - 1,
+            base: self.idt.as_ptr() as u64,
+        }
+    }
+
+    /// Leaves Linux's tables, but not yet its page table, which holds the current stack.
+    /// The back end needs `extra_cr4` to stay set.
+    ///
+    /// # Safety
+    /// Runs once, on the CPU that this belongs to, after Linux's state was saved.
+    pub unsafe fn install(&self, extra_cr4: u64) {
+        let (gdt, idt) = (self.gdt(), self.idt());
+        // SAFETY: the tables are complete, live for good, and give CS and SS their present
+        // meaning. The control registers keep the paging mode.
+        unsafe {
+            x86::write_dr7(x86::DR7_CLEAR);
+            asm!(
+                "lgdt [{}]", "ltr {:x}", "lidt [{}]",
+                "lldt {null:x}", "mov ds, {null:x}", "mov es, {null:x}", "mov fs, {null:x}", "mov gs, {null:x}",
+                "mov ss, {ss:x}",
+                in(reg) &gdt, in(reg) TSS_SELECTOR, in(reg) &idt, null = in(reg) 0, ss = in(reg) KERNEL_SS,
+                options(nostack),
+            );
+            x86::write_cr0(cr0::LONG_MODE);
+            x86::write_cr4(self.controls.cr4 | extra_cr4);
+            x86::write_msr(msr::EFER, x86::read_msr(msr::EFER) & !efer::SCE);
+        }
+    }
+
+    /// Zeroes the event stacks, whose frames hold a HU-enclave's RIP, RSP and RAX.
+    pub fn wipe_event_stacks(&self) {
+        for guard in &self.guards[..EVENT_STACKS] {
+            // SAFETY: no handler is running, since they run to their end before this code does.
+            unsafe { ((guard + PAGE) as *mut u8).write_bytes(0, EVENT_STACK_SIZE as usize - 16) };
+        }
+    }
+}
+
+/// The low half of the descriptor of an available 64-bit TSS.
+pub const fn tss_descriptor(base: u64, limit: u32) -> u64 {
+    let limit = limit as u64;
+    limit & 0xffff
+        | (base & 0xff_ffff) << 16
+        | 0x89 << 40
+        | (limit >> 16 & 0xf) << 48
+        | (base >> 24 & 0xff) << 56
+}
+
+/// An interrupt gate that ring 3 cannot invoke.
+fn gate(vector: u8) -> [u64; 2] {
+    let handler = events::handler(vector);
+    let ist = event_stack(vector) as u64 + 1;
+    [
+        handler & 0xffff
+            | u64::from(KERNEL_CS) << 16
+            | ist << 32
+            | 0x8e << 40
+            | (handler >> 16) << 48,
+        handler >> 32,
+    ]
+}

@@ -1,0 +1,69 @@
+//! The hardware under the monitor: entry from Linux, the virtualization extensions, paging
+//! and physical memory. All of the monitor's `unsafe` is here, and so is all that it knows
+//! of CPU vendors.
+
+#![no_std]
+// On the host, where the tests run, nothing calls the entry.
+#![cfg_attr(not(target_os = "none"), allow(dead_code))]
+
+mod apic;
+mod arena;
+mod backend;
+mod cpu;
+mod enclave_mode;
+#[cfg(target_os = "none")]
+mod entry;
+mod events;
+mod failure;
+mod host;
+mod host_pages;
+mod linux;
+mod machine;
+mod paging;
+mod primary_memory;
+mod ram;
+mod svm;
+mod vectors;
+mod view;
+mod walk;
+mod x86;
+
+use motte_abi::launch::{Config, Refusal};
+use motte_abi::status::LogChunk;
+
+pub use backend::{Exit, Interception, Interrupted, Privileged};
+pub use cpu::{Application, Caller, Cpu};
+pub use enclave_mode::EnclaveMode;
+pub use failure::{Serial, halt, reset};
+pub use machine::Machine;
+pub use ram::{Ram, RamAddress};
+pub use view::Space;
+pub use walk::Miss;
+pub use x86::{CpuidResult, cpuid, random};
+
+/// What the hardware layer calls. The image names its one instance with [`monitor!`].
+pub trait Monitor: Sync {
+    /// Comes first, so that a refused launch has a log.
+    fn start_log(&self);
+
+    fn read_log(&self, chunk: &mut LogChunk);
+
+    /// Which of Linux's accesses to an MSR must exit, beside those that the back end needs.
+    fn intercepts(&self, msr: u32) -> Interception;
+
+    /// Runs once, before any CPU is taken over.
+    fn prepare(&self, machine: &'static Machine, config: &Config) -> Result<(), Refusal>;
+
+    /// Runs Linux on this CPU. Returns when Linux asks to leave and no secret is left, other
+    /// than on stacks; it is called again if other CPUs have yet to wipe theirs.
+    fn run(&self, cpu: &mut Cpu);
+}
+
+#[macro_export]
+macro_rules! monitor {
+    ($monitor:expr) => {
+        // SAFETY: only this macro defines the name, with the type that the entry expects.
+        #[unsafe(no_mangle)]
+        static MOTTE_MONITOR: &dyn $crate::Monitor = &$monitor;
+    };
+}

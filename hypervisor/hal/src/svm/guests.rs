@@ -1,0 +1,445 @@
+//! One CPU's VMCBs, and the switches between them.
+
+use core::arch::{asm, naked_asm};
+use core::sync::atomic::Ordering::Relaxed;
+
+use motte_abi::launch::Refusal;
+use motte_abi::sgx::Gprs;
+use motte_abi::x86::{Exception, Registers, SegmentBases, vector};
+use zerocopy::FromZeros;
+
+use super::vmcb::{NESTED_PAGING, V_INTR_MASKING, Vmcb, event, exit, intercepts};
+use super::{
+    EFER_SVME, FEATURE_LEAF, FIRST_VIEW_ASID, PRIMARY_ASID, VM_CR, VM_CR_LOCK, VM_CR_R_INIT,
+    VM_CR_SVMDIS, VM_HSAVE_PA,
+};
+use crate::arena::{Arena, physical};
+use crate::backend::{
+    Backend, Context, Exit, GuestMemory, Interception, Interrupted, Privileged, Segment, Setup,
+};
+use crate::host::{Host, USER_CS, USER_SS};
+use crate::linux::LinuxState;
+use crate::x86::{self, TablePointer, bit, cpuid, cr0, efer, load_gprs, msr, store_gprs};
+
+/// Nobody below the monitor may virtualize, or drop dirty cache lines.
+const ALWAYS: u64 = intercepts(&[
+    exit::CPUID,
+    exit::MSR,
+    exit::SHUTDOWN,
+    exit::INVD,
+    exit::INVLPGA,
+    exit::VMRUN,
+    exit::VMMCALL,
+    exit::VMLOAD,
+    exit::VMSAVE,
+    exit::STGI,
+    exit::CLGI,
+    exit::SKINIT,
+]);
+const PRIVILEGED: u64 = ALWAYS
+    | intercepts(&[
+        exit::INTR,
+        exit::NMI,
+        exit::IOIO,
+        exit::HLT,
+        exit::MONITOR,
+        exit::MWAIT,
+        exit::WBINVD,
+        exit::XSETBV,
+        exit::RDPMC,
+        exit::RDPRU,
+        exit::RSM,
+        exit::TASK_SWITCH,
+    ]);
+const USER: u64 = PRIVILEGED
+    | intercepts(&[
+        exit::IDTR_READ,
+        exit::GDTR_READ,
+        exit::LDTR_READ,
+        exit::TR_READ,
+    ]);
+
+const FLUSH_EVERYTHING: u32 = 1;
+const FLUSH_THIS_ASID: u32 = 3;
+const POWER_ON_PAT: u64 = 0x0007_0406_0007_0406;
+
+pub struct Guests {
+    primary: &'static mut Vmcb,
+    enclave: &'static mut Vmcb,
+    /// The host's FS, GS, TR, LDTR and system-call MSRs, which VMRUN does not switch. They are
+    /// in force whenever the monitor runs, so that its handlers never use a guest's TSS.
+    host_extras: &'static mut Vmcb,
+    host_save_area: u64,
+    host: Option<&'static Host>,
+    guest_root: u64,
+    flush: u32,
+    has_next_rip: bool,
+    /// Whether `enclave` is set up for GU, which changes nothing there that matters.
+    is_user: bool,
+}
+
+/// Two bits an MSR, for three ranges. MSRs outside them always exit.
+fn msr_map(arena: &mut Arena, setup: &Setup) -> Result<u64, Refusal> {
+    let map = arena.frames(2, 0)?;
+    let msrs = [0, 0xc000_0000, 0xc001_0000]
+        .into_iter()
+        .flat_map(|first| first..first + 0x2000);
+    for (index, msr) in msrs.enumerate() {
+        let Interception { read, write } = match msr {
+            msr::EFER | VM_CR | VM_HSAVE_PA => Interception {
+                read: true,
+                write: true,
+            },
+            _ => (setup.intercepts)(msr),
+        };
+        let bits = u64::from(read) | u64::from(write) << 1;
+        if bits != 0 {
+            map.frames.as_flattened()[index / 32].fetch_or(bits << (index % 32 * 2), Relaxed);
+        }
+    }
+    Ok(map.base)
+}
+
+fn table(pointer: TablePointer) -> Segment {
+    Segment {
+        limit: pointer.limit.into(),
+        base: pointer.base,
+        ..Segment::default()
+    }
+}
+
+fn pointer(table: Segment) -> TablePointer {
+    TablePointer {
+        limit: table.limit as u16,
+        base: table.base,
+    }
+}
+
+/// # Safety
+/// SVM is on, and the monitor can run on with the VMCB's extras until the next `vmload`.
+#[inline]
+unsafe fn vmload(vmcb: &Vmcb) {
+    // SAFETY: the caller's promise.
+    unsafe { asm!("vmload rax", in("rax") physical(vmcb), options(nostack, preserves_flags)) };
+}
+
+/// # Safety
+/// SVM is on.
+#[inline]
+unsafe fn vmsave(vmcb: &mut Vmcb) {
+    // SAFETY: it writes only the VMCB.
+    unsafe { asm!("vmsave rax", in("rax") physical(vmcb), options(nostack, preserves_flags)) };
+}
+
+/// Runs the guest with the host's IF set, which lets interrupts end an enclave's turn. GIF
+/// keeps them from the monitor. STI comes early, or its shadow would reach into the guest.
+#[unsafe(naked)]
+unsafe extern "sysv64" fn vmrun(gprs: *mut Gprs, vmcb: u64) {
+    naked_asm!(
+        "sti",
+        "push rbx; push rbp; push r12; push r13; push r14; push r15; push rdi",
+        "mov rax, rsi",
+        load_gprs!(),
+        "vmrun rax",
+        "pop rax",
+        store_gprs!(),
+        "pop r15; pop r14; pop r13; pop r12; pop rbp; pop rbx",
+        "cli",
+        "ret",
+    )
+}
+
+/// # Safety
+/// SVM is on, GIF is clear, and the VMCB confines its guest.
+#[inline]
+unsafe fn run(vmcb: &mut Vmcb, registers: &mut Registers) -> Exit {
+    let gprs = &mut registers.gprs;
+    (vmcb.rax, vmcb.rsp, vmcb.rip, vmcb.rflags) =
+        (gprs.rax, gprs.rsp, registers.rip, registers.rflags);
+    // An injected #BP pushes this as its return address.
+    vmcb.next_rip = registers.rip;
+    // SAFETY: the caller's promise.
+    unsafe { vmrun(gprs, physical(vmcb)) };
+    (gprs.rax, gprs.rsp, registers.rip, registers.rflags) =
+        (vmcb.rax, vmcb.rsp, vmcb.rip, vmcb.rflags);
+    vmcb.exit()
+}
+
+impl Guests {
+    pub fn new(arena: &mut Arena, setup: &Setup) -> Result<Self, Refusal> {
+        let primary = arena.place(Vmcb::new_zeroed())?;
+        primary.intercept(ALWAYS);
+        primary.intercept_exceptions = 1 << vector::UD | 1 << vector::SX;
+        primary.msr_map = msr_map(arena, setup)?;
+        primary.asid = PRIMARY_ASID;
+        primary.nested_control = NESTED_PAGING;
+        primary.nested_root = setup.primary_root;
+
+        let enclave = arena.place(Vmcb::new_zeroed())?;
+        let deny_all = arena.frames(3, u64::MAX)?.base;
+        (enclave.io_map, enclave.msr_map) = (deny_all, deny_all);
+        enclave.intercept_cr_reads = 1 << 8;
+        enclave.intercept_cr_writes = 1 << 0 | 1 << 4 | 1 << 8;
+        enclave.intercept_dr = u32::MAX;
+        enclave.virtual_interrupts = V_INTR_MASKING;
+        enclave.nested_control = NESTED_PAGING;
+        (enclave.cr0, enclave.cr4, enclave.efer) =
+            (cr0::LONG_MODE, setup.guest_cr4, efer::LONG_MODE | EFER_SVME);
+        (enclave.dr6, enclave.dr7, enclave.pat) = (x86::DR6_CLEAR, x86::DR7_CLEAR, POWER_ON_PAT);
+
+        let features = cpuid(FEATURE_LEAF, 0).edx;
+        Ok(Self {
+            primary,
+            enclave,
+            host_extras: arena.place(Vmcb::new_zeroed())?,
+            host_save_area: arena.frames(1, 0)?.base,
+            host: None,
+            guest_root: setup.guest_root,
+            flush: if bit(features, 6) {
+                FLUSH_THIS_ASID
+            } else {
+                FLUSH_EVERYTHING
+            },
+            has_next_rip: bit(features, 3),
+            is_user: false,
+        })
+    }
+
+    /// Puts the enclave's VMCB in the state of `thread` and `frame`, with nothing of the last.
+    fn load(&mut self, intercepts: u64, thread: &Privileged, frame: &Interrupted) {
+        let vmcb = &mut *self.enclave;
+        vmcb.intercept(intercepts);
+        vmcb.intercept_exceptions = !(thread.owned_exceptions as u32);
+        (vmcb.cr3, vmcb.kernel_gs_base) = (thread.cr3, thread.kernel_gs_base);
+        (vmcb.gdt, vmcb.idt, vmcb.ldt, vmcb.tr) = (thread.gdt, thread.idt, thread.ldt, thread.tr);
+        (vmcb.cr2, vmcb.cs, vmcb.ss, vmcb.cpl) = (frame.cr2, frame.cs, frame.ss, frame.ss.ring());
+    }
+}
+
+impl Backend for Guests {
+    unsafe fn take_over(&mut self, linux: &LinuxState, host: &'static Host) -> Result<(), Refusal> {
+        let vmcb = &mut *self.primary;
+        (vmcb.cr0, vmcb.cr2, vmcb.cr3, vmcb.cr4) = (linux.cr0, linux.cr2, linux.cr3, linux.cr4);
+        (vmcb.dr6, vmcb.dr7, vmcb.efer, vmcb.pat) =
+            (linux.dr6, linux.dr7, linux.efer | EFER_SVME, linux.pat);
+        (vmcb.gdt, vmcb.idt) = (table(linux.gdt), table(linux.idt));
+        (vmcb.cs, vmcb.ss) = (Segment::code(linux.cs), Segment::stack(linux.ss));
+        (vmcb.ds.selector, vmcb.es.selector) = (linux.ds, linux.es);
+        self.host = Some(host);
+        // SAFETY: the caller's promise. The save area is the monitor's, and Linux's extras are
+        // saved before the host's replace them.
+        unsafe {
+            x86::write_msr(msr::EFER, linux.efer | EFER_SVME);
+            asm!("clgi", options(nostack));
+            x86::write_msr(VM_HSAVE_PA, self.host_save_area);
+            x86::write_msr(VM_CR, x86::read_msr(VM_CR) | VM_CR_R_INIT);
+            vmsave(self.primary);
+            host.install(0);
+            vmsave(self.host_extras);
+        }
+        (
+            self.host_extras.sysenter_cs,
+            self.host_extras.kernel_gs_base,
+        ) = (0, 0);
+        Ok(())
+    }
+
+    unsafe fn hand_back(&mut self) -> LinuxState {
+        let vmcb = &*self.primary;
+        let linux = LinuxState {
+            cr0: vmcb.cr0,
+            cr2: vmcb.cr2,
+            cr3: vmcb.cr3,
+            cr4: vmcb.cr4,
+            dr6: vmcb.dr6,
+            dr7: vmcb.dr7,
+            efer: vmcb.efer & !EFER_SVME,
+            pat: vmcb.pat,
+            gdt: pointer(vmcb.gdt),
+            idt: pointer(vmcb.idt),
+            cs: vmcb.cs.selector,
+            ss: vmcb.ss.selector,
+            ds: vmcb.ds.selector,
+            es: vmcb.es.selector,
+        };
+        // A P-enclave's last registers, and whatever the CPU kept of the host's.
+        self.enclave.zero();
+        // SAFETY: the caller's promise. Linux's handlers can run before GIF is set.
+        unsafe {
+            linux.restore();
+            vmload(self.primary);
+            x86::write_msr(VM_CR, x86::read_msr(VM_CR) & !VM_CR_R_INIT);
+            x86::write_msr(VM_HSAVE_PA, 0);
+            asm!("stgi", options(nostack));
+            x86::write_msr(msr::EFER, linux.efer);
+        }
+        linux
+    }
+
+    fn run_primary(&mut self, registers: &mut Registers, flush: bool) -> Exit {
+        // A real NMI is masked until Linux's IRET, which an injected one would not be.
+        if let Some(host) = self.host.filter(|host| host.mailbox.take_nmi()) {
+            host.apic.send_nmi_to_self();
+        }
+        self.primary.tlb_control = if flush { self.flush } else { 0 };
+        // SAFETY: the CPU was taken over, and the nested table hides the reserved region.
+        let exit = unsafe {
+            vmload(self.primary);
+            let exit = run(self.primary, registers);
+            vmsave(self.primary);
+            vmload(self.host_extras);
+            exit
+        };
+        self.primary.injected_event = self.primary.event_to_repeat();
+        exit
+    }
+
+    fn primary(&self) -> Context {
+        self.primary.context()
+    }
+
+    fn inject(&mut self, exception: Exception) {
+        self.primary.inject(exception);
+    }
+
+    fn inject_interrupt(&mut self, vector: u8) {
+        self.primary.injected_event = event::VALID | u64::from(vector);
+    }
+
+    fn retire(&mut self) -> Option<u64> {
+        let vmcb = &mut *self.primary;
+        vmcb.interrupt_shadow = 0;
+        vmcb.next_rip
+            .checked_sub(vmcb.rip)
+            .filter(|&length| self.has_next_rip && length != 0)
+    }
+
+    /// To Linux, SVM looks locked off by the firmware.
+    fn read_msr(&mut self, msr: u32) -> Option<Result<u64, Exception>> {
+        match msr {
+            msr::EFER => Some(Ok(self.primary.efer & !EFER_SVME)),
+            VM_CR => Some(Ok(VM_CR_LOCK | VM_CR_SVMDIS)),
+            VM_HSAVE_PA => Some(Ok(0)),
+            _ => None,
+        }
+    }
+
+    fn write_msr(&mut self, msr: u32, value: u64) -> Option<Result<(), Exception>> {
+        let current = self.read_msr(msr)?;
+        if msr == msr::EFER && current.is_ok_and(|current| (current ^ value) & !efer::SCE == 0) {
+            self.primary.efer = value | EFER_SVME;
+            return Some(Ok(()));
+        }
+        Some(if current == Ok(value) {
+            Ok(())
+        } else {
+            Err(Exception::GP)
+        })
+    }
+
+    fn load_user(&mut self, bases: SegmentBases) {
+        if !core::mem::replace(&mut self.is_user, true) {
+            let thread = Privileged {
+                cr3: self.guest_root,
+                ..Privileged::default()
+            };
+            self.load(
+                USER,
+                &thread,
+                &Interrupted {
+                    cr2: 0,
+                    cs: Segment::code(USER_CS),
+                    ss: Segment::stack(USER_SS),
+                },
+            );
+        }
+        (self.enclave.ds.selector, self.enclave.es.selector) = (0, 0);
+        // SAFETY: the monitor uses neither base. Ring 3 can change no other extra to its gain,
+        // so it runs with the host's, which saves a VMLOAD and a VMSAVE.
+        unsafe {
+            x86::write_fs_base(bases.fs);
+            x86::write_gs_base(bases.gs);
+        }
+    }
+
+    fn load_privileged(&mut self, bases: SegmentBases, thread: &Privileged, frame: &Interrupted) {
+        self.is_user = false;
+        self.load(PRIVILEGED, thread, frame);
+        let (vmcb, based) = (&mut *self.enclave, |base| Segment {
+            base,
+            ..Segment::default()
+        });
+        (vmcb.ds, vmcb.es, vmcb.fs, vmcb.gs) =
+            (based(0), based(0), based(bases.fs), based(bases.gs));
+    }
+
+    fn save_privileged(&self, thread: &mut Privileged) -> Interrupted {
+        let vmcb = &*self.enclave;
+        (thread.cr3, thread.kernel_gs_base) = (vmcb.cr3, vmcb.kernel_gs_base);
+        (thread.gdt, thread.idt, thread.ldt, thread.tr) = (vmcb.gdt, vmcb.idt, vmcb.ldt, vmcb.tr);
+        let attributes = vmcb.ss.attributes & !(3 << 5) | u16::from(vmcb.cpl) << 5;
+        Interrupted {
+            cr2: vmcb.cr2,
+            cs: vmcb.cs,
+            ss: Segment {
+                attributes,
+                ..vmcb.ss
+            },
+        }
+    }
+
+    fn run_enclave(
+        &mut self,
+        registers: &mut Registers,
+        memory: GuestMemory,
+        exception: Option<Exception>,
+    ) -> Exit {
+        let vmcb = &mut *self.enclave;
+        (vmcb.asid, vmcb.nested_root) = (FIRST_VIEW_ASID + memory.tag, memory.nested_root);
+        vmcb.tlb_control = if memory.flush { self.flush } else { 0 };
+        (vmcb.injected_event, vmcb.interrupt_shadow) = (0, 0);
+        if let Some(exception) = exception {
+            vmcb.inject(exception);
+        }
+        // SAFETY: the CPU was taken over, and a view's nested table holds only the enclave's
+        // pages, the view's linear tables and Linux's memory.
+        unsafe {
+            if self.is_user {
+                return run(vmcb, registers);
+            }
+            vmload(vmcb);
+            let exit = run(vmcb, registers);
+            vmsave(vmcb);
+            vmload(self.host_extras);
+            exit
+        }
+    }
+
+    fn enclave(&self) -> Context {
+        self.enclave.context()
+    }
+
+    fn enclave_bases(&self) -> SegmentBases {
+        if self.is_user {
+            SegmentBases {
+                fs: x86::read_fs_base(),
+                gs: x86::read_gs_base(),
+            }
+        } else {
+            SegmentBases {
+                fs: self.enclave.fs.base,
+                gs: self.enclave.gs.base,
+            }
+        }
+    }
+
+    fn open_host_events(&mut self) {
+        // SAFETY: IF is clear, and the host's handlers cope with an NMI or #SX in the monitor.
+        unsafe { asm!("stgi", options(nostack)) };
+    }
+
+    fn close_host_events(&mut self) {
+        // SAFETY: it only holds events back.
+        unsafe { asm!("clgi", options(nostack)) };
+    }
+}

@@ -1,0 +1,84 @@
+//! AMD's SVM, with nested paging (AMD APM volume 2, chapter 15).
+//!
+//! The monitor runs with GIF clear, so interrupts, NMIs and INITs wait until a guest runs.
+
+mod guests;
+mod vmcb;
+
+use motte_abi::launch::{Range, Refusal};
+use motte_abi::leaf::Gate;
+use motte_abi::sgx::Rights;
+
+use crate::arena::Arena;
+use crate::backend::{Backend, NestedFormat, Setup, Vendor};
+use crate::paging::{NO_EXECUTE, user_page};
+use crate::view::VIEWS;
+use crate::x86::{self, bit, cpuid, msr};
+
+const FEATURE_LEAF: u32 = 0x8000_000a;
+
+const EFER_SVME: u64 = 1 << 12;
+const VM_CR: u32 = 0xc001_0114;
+const VM_CR_R_INIT: u64 = 1 << 1;
+const VM_CR_LOCK: u64 = 1 << 3;
+const VM_CR_SVMDIS: u64 = 1 << 4;
+const VM_HSAVE_PA: u32 = 0xc001_0117;
+
+/// ASID 0 is the host's.
+const PRIMARY_ASID: u32 = 1;
+const FIRST_VIEW_ASID: u32 = 2;
+
+pub(crate) fn is_present() -> bool {
+    bit(cpuid(0x8000_0001, 0).ecx, 2) && cpuid(0x8000_0000, 0).eax >= FEATURE_LEAF
+}
+
+pub(crate) struct Svm;
+
+impl Vendor for Svm {
+    fn name(&self) -> &'static str {
+        "SVM"
+    }
+
+    fn gate(&self) -> Gate {
+        Gate::Vmmcall
+    }
+
+    fn check(&self) -> Result<(), Refusal> {
+        let features = cpuid(FEATURE_LEAF, 0);
+        if x86::read_msr(VM_CR) & VM_CR_SVMDIS != 0 {
+            Err(Refusal::VirtualizationLocked)
+        } else if x86::read_msr(msr::EFER) & EFER_SVME != 0 {
+            Err(Refusal::VirtualizationInUse)
+        } else if !bit(features.edx, 0) {
+            Err(Refusal::NoNestedPaging)
+        } else if features.ebx < FIRST_VIEW_ASID + VIEWS as u32 {
+            log::error!("the CPU has only {} ASIDs", features.ebx);
+            Err(Refusal::MissingControl)
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Nested tables have the host's format and depth, and are walked as if from ring 3.
+    fn nested_format(&self, host_levels: u32, _address_bits: u32) -> NestedFormat {
+        NestedFormat {
+            levels: host_levels,
+            page: user_page,
+            without_execute: |entry| entry | NO_EXECUTE,
+        }
+    }
+
+    /// The MTRRs and the guest's PAT still decide the memory type.
+    fn primary_page(&self, _range: Range) -> Option<u64> {
+        Some(user_page(Rights::all()))
+    }
+
+    fn new_backend(
+        &self,
+        arena: &mut Arena,
+        setup: &Setup,
+    ) -> Result<&'static mut dyn Backend, Refusal> {
+        let guests = guests::Guests::new(arena, setup)?;
+        Ok(arena.place(guests)?)
+    }
+}

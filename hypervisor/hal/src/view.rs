@@ -1,0 +1,282 @@
+//! One CPU's page tables for an enclave, and when their TLB tag must be flushed.
+//!
+//! A CPU has a few views, each with a tag of its own for life: an ASID, a VPID with its EPT
+//! root, or a PCID. A view links in the enclave's page map and adds this CPU's mappings of
+//! host memory. Only its CPU uses a view, and only after `select`, so no CPU ever has to
+//! flush for another: whatever went stale is dropped before the tag is next used.
+
+use core::sync::atomic::Ordering::Relaxed;
+
+use motte_abi::settings::Mode;
+use motte_abi::sgx::Rights;
+
+use crate::backend::NestedFormat;
+use crate::host_pages::{HostPage, HostPages, Repair};
+use crate::paging::{Builder, Frames, PAGE, Tree, span, user_page};
+use crate::walk::{Paging, Translation};
+
+pub(crate) const VIEWS: usize = 4;
+const NESTED_FRAMES: usize = 8;
+const LINEAR_FRAMES: usize = 40;
+pub(crate) const VIEW_FRAMES: usize = NESTED_FRAMES + LINEAR_FRAMES;
+
+/// Where a guest finds its view's linear tables: in the last GiB of the enclave's window.
+const TABLES_OFFSET: u64 = span(4) - span(3);
+const READ_WRITE: Rights = Rights::READ.union(Rights::WRITE);
+
+/// An enclave's memory.
+#[derive(Clone, Copy, Debug)]
+pub struct Space {
+    /// Never used for a second enclave.
+    pub id: u64,
+    /// Changes whenever the page map loses something.
+    pub generation: u64,
+    pub mode: Mode,
+    /// The top of three levels of tables in the EPC. They map `size` bytes from 0, and the
+    /// marshalling buffer at `buffer_offset`.
+    pub page_map: u64,
+    pub base: u64,
+    pub size: u64,
+    pub buffer: u64,
+    pub buffer_offset: u64,
+    /// 0 for `shared` host memory.
+    pub buffer_size: u64,
+}
+
+/// What views are made from.
+pub(crate) struct Sources {
+    pub epc: Frames,
+    pub host: Tree,
+    pub primary: Tree,
+    pub nested: NestedFormat,
+    /// The end of RAM, rounded up to 512 GiB.
+    pub ram_top: u64,
+    /// The 512 GiB of guest-physical addresses at which a guest finds its page map. Below
+    /// `ram_top`, a guest with `shared` memory has the primary VM's addresses and rights.
+    pub window: u64,
+}
+
+impl Sources {
+    /// The CR3 of a guest that has loaded none of its own.
+    pub const fn guest_root_in(window: u64) -> u64 {
+        window + TABLES_OFFSET
+    }
+
+    pub fn guest_root(&self) -> u64 {
+        Self::guest_root_in(self.window)
+    }
+}
+
+pub(crate) struct View {
+    /// From 0.
+    pub tag: u32,
+    frames: Frames,
+    /// The id and generation of what it shows.
+    shows: Option<(u64, u64)>,
+    linear: Option<Builder>,
+    host_pages: HostPages,
+    last_run: u64,
+    stale: bool,
+}
+
+impl View {
+    fn part(&self, first: usize, count: usize) -> Frames {
+        Frames {
+            base: self.frames.base + first as u64 * PAGE,
+            frames: &self.frames.frames[first..][..count],
+        }
+    }
+
+    pub fn nested_root(&self) -> u64 {
+        self.frames.base
+    }
+
+    pub fn linear_root(&self) -> u64 {
+        self.frames.base + NESTED_FRAMES as u64 * PAGE
+    }
+
+    /// Whether the tag must be flushed as the enclave next runs. The caller must do it.
+    #[inline]
+    pub fn take_flush(&mut self) -> bool {
+        core::mem::take(&mut self.stale)
+    }
+
+    /// A P-enclave's thread has page tables of its own, which it flushes only where it runs.
+    /// So the TLB is good for it only if its `previous` run was this view's last.
+    pub fn continue_thread(&mut self, previous: u64, run: u64) {
+        self.stale |= self.last_run != previous;
+        self.last_run = run;
+    }
+
+    pub fn map_host_page(
+        &mut self,
+        sources: &Sources,
+        space: &Space,
+        address: u64,
+        translation: Translation,
+    ) {
+        if self.try_map_host_page(address, translation).is_none() {
+            // Out of tables. Each page that is still in use faults in again.
+            self.host_pages.drain().for_each(drop);
+            self.build(sources, space);
+            self.try_map_host_page(address, translation);
+        }
+    }
+
+    fn try_map_host_page(&mut self, address: u64, translation: Translation) -> Option<()> {
+        let leaf = self.linear.as_mut()?.entry(address, 1)?;
+        let rights = if translation.writable {
+            READ_WRITE
+        } else {
+            Rights::READ
+        };
+        self.stale |= leaf.swap(translation.frame | user_page(rights), Relaxed) != 0;
+        self.host_pages.remember(HostPage {
+            address,
+            translation,
+            leaf,
+        });
+        Some(())
+    }
+
+    #[cold]
+    fn repair(&mut self, sources: &Sources, space: &Space, repair: Repair) {
+        if repair == Repair::Flush {
+            self.stale = true;
+            return;
+        }
+        let recent = self.host_pages.drain();
+        self.build(sources, space);
+        for page in recent {
+            self.try_map_host_page(page.address, page.translation);
+        }
+    }
+
+    #[cold]
+    fn build(&mut self, sources: &Sources, space: &Space) {
+        let page_map = Tree {
+            frames: sources.epc,
+            root: space.page_map,
+            levels: 3,
+        };
+        let linear = match space.mode {
+            Mode::HostUser => self.build_for_host(sources, space, page_map),
+            _ => self.build_for_guest(sources, space, page_map),
+        };
+        self.linear = Some(linear.expect("a view has tables for any range and buffer"));
+        self.shows = Some((space.id, space.generation));
+        self.stale = true;
+    }
+
+    fn build_for_host(&self, sources: &Sources, space: &Space, page_map: Tree) -> Option<Builder> {
+        let levels = sources.host.levels;
+        let mut linear = Builder::new(self.part(NESTED_FRAMES, LINEAR_FRAMES), levels)?;
+        linear.graft(space.base, page_map, 0, space.size, |entry| entry)?;
+        linear.graft(
+            space.buffer,
+            page_map,
+            space.buffer_offset,
+            space.buffer_size,
+            |entry| entry,
+        )?;
+        let upper_half = span(levels) * 256;
+        linear.graft(upper_half, sources.host, upper_half, upper_half, |entry| {
+            entry
+        })?;
+        Some(linear)
+    }
+
+    /// The linear tables only place the enclave's range; the nested ones decide its rights.
+    /// A P-enclave can write the former, but it has no host pages, so they are not read again.
+    fn build_for_guest(&self, sources: &Sources, space: &Space, page_map: Tree) -> Option<Builder> {
+        let (window, format) = (sources.window, &sources.nested);
+        let mut nested = Builder::new(self.part(0, NESTED_FRAMES), format.levels)?;
+        nested.graft(window, page_map, 0, TABLES_OFFSET, |entry| entry)?;
+        let tables = self.part(NESTED_FRAMES, LINEAR_FRAMES);
+        nested.map(
+            sources.guest_root(),
+            tables.base,
+            LINEAR_FRAMES as u64 * PAGE,
+            1,
+            (format.page)(READ_WRITE),
+        )?;
+        if space.buffer_size == 0 {
+            nested.graft(
+                0,
+                sources.primary,
+                0,
+                sources.ram_top,
+                format.without_execute,
+            )?;
+        }
+
+        let mut linear = Builder::new(
+            Frames {
+                base: sources.guest_root(),
+                ..tables
+            },
+            sources.host.levels,
+        )?;
+        linear.map(space.base, window, space.size, 3, user_page(Rights::all()))?;
+        linear.map(
+            space.buffer,
+            window + space.buffer_offset,
+            space.buffer_size,
+            3,
+            user_page(READ_WRITE),
+        )?;
+        Some(linear)
+    }
+}
+
+pub(crate) struct Views {
+    views: [View; VIEWS],
+    /// The next to be given to another enclave.
+    victim: usize,
+}
+
+impl Views {
+    /// `frames` holds `VIEWS * VIEW_FRAMES` frames.
+    pub fn new(frames: Frames) -> Self {
+        let view = |tag: usize| View {
+            tag: tag as u32,
+            frames: Frames {
+                base: frames.base + (tag * VIEW_FRAMES) as u64 * PAGE,
+                frames: &frames.frames[tag * VIEW_FRAMES..][..VIEW_FRAMES],
+            },
+            shows: None,
+            linear: None,
+            host_pages: HostPages::default(),
+            last_run: 0,
+            stale: false,
+        };
+        Self {
+            views: core::array::from_fn(view),
+            victim: 0,
+        }
+    }
+
+    /// The view for an entry to `space` by an application that has `paging`.
+    #[inline]
+    pub fn select(&mut self, sources: &Sources, space: &Space, paging: Paging) -> &mut View {
+        let known = self
+            .views
+            .iter()
+            .position(|view| view.shows.is_some_and(|(id, _)| id == space.id));
+        let view = &mut self.views[known.unwrap_or_else(|| {
+            self.victim = (self.victim + 1) % VIEWS;
+            self.victim
+        })];
+        if view.shows != Some((space.id, space.generation)) {
+            view.host_pages.drain().for_each(drop);
+            view.build(sources, space);
+        }
+        if space.buffer_size == 0 {
+            match view.host_pages.revalidate(paging) {
+                Repair::Nothing => {}
+                repair => view.repair(sources, space, repair),
+            }
+        }
+        view
+    }
+}

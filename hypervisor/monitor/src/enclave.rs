@@ -1,0 +1,266 @@
+//! A thread's stay in an enclave, from EENTER or ERESUME to its exit.
+
+use motte_abi::PAGE_SIZE;
+use motte_abi::leaf::{self, Gate};
+use motte_abi::settings::Mode;
+use motte_abi::x86::{Access, Exception, rflags, vector};
+use motte_hal::{Application, Cpu, EnclaveMode, Exit, Miss, Privileged, Space};
+use motte_sgx::{Denied, Thread};
+
+use crate::Monitor;
+use crate::counters::{Event, Tally};
+use crate::instruction::{Instruction, classify};
+
+/// Serves an application's ENCLU, and returns when the application is to run again.
+#[inline]
+pub fn call(
+    monitor: &Monitor,
+    cpu: &mut Cpu,
+    tally: &Tally,
+    application: Application,
+) -> Result<(), Miss> {
+    let (leaf, tcs) = (cpu.registers.gprs.rax as u32, cpu.registers.gprs.rbx);
+    if !matches!(leaf, leaf::EENTER | leaf::ERESUME) || !tcs.is_multiple_of(PAGE_SIZE as u64) {
+        return Err(Exception::GP.into());
+    }
+    let frame = application.translate(tcs, Access::Write)?;
+    let is_resumed = leaf == leaf::ERESUME;
+    let entered = if is_resumed {
+        let (registers, load_vectors) = cpu.for_resume();
+        monitor
+            .sgx
+            .eresume(frame, application.xcr0, registers, load_vectors)
+    } else {
+        monitor
+            .sgx
+            .eenter(frame, application.xcr0, &mut cpu.registers)
+    };
+    let thread = entered.map_err(|denied| match denied {
+        Denied::Fault(exception) => Miss::Fault(exception),
+        Denied::Retry => Miss::Raced,
+    })?;
+    tally.count(if is_resumed {
+        Event::Eresume
+    } else {
+        Event::Eenter
+    });
+
+    let space = space_of(&thread);
+    let mut cpu = cpu.enter(application, &space, thread.shape.xfrm, thread.bases);
+    let privileged = (space.mode == Mode::Privileged).then(|| {
+        let mut state = thread.note();
+        cpu.load_privileged(
+            thread.bases,
+            &mut state,
+            is_resumed.then(|| thread.frame_note()),
+        );
+        state
+    });
+    let mut stay = Stay {
+        monitor,
+        thread: &thread,
+        cpu: &mut cpu,
+        tally,
+        privileged,
+    };
+    let departure = stay.run();
+    if let Some(mut state) = stay.privileged {
+        thread.set_frame_note(&cpu.save_privileged(&mut state));
+        thread.set_note(&state);
+    }
+    tally.add(Event::TlbFlush, cpu.flushes);
+
+    let exception = match departure {
+        Departure::Eexit => {
+            tally.count(Event::Eexit);
+            return Ok(());
+        }
+        Departure::Interrupt => None,
+        Departure::Exception(exception) => Some(exception),
+    };
+    tally.count(Event::AsynchronousExit);
+    cpu.save_vectors(thread.xsave_area(), exception);
+    let bases = cpu.bases();
+    thread
+        .aex(cpu.registers, bases, exception)
+        .map_or(Ok(()), |exception| Err(exception.into()))
+}
+
+#[inline]
+fn space_of(thread: &Thread) -> Space {
+    let shape = &thread.shape;
+    Space {
+        id: shape.id,
+        generation: thread.generation(),
+        mode: thread.settings.mode,
+        page_map: thread.page_map(),
+        base: shape.base,
+        size: shape.size,
+        buffer: shape.buffer,
+        buffer_offset: shape.buffer_offset(),
+        buffer_size: shape.buffer_size,
+    }
+}
+
+/// Why a thread goes back to its application.
+enum Departure {
+    Eexit,
+    Interrupt,
+    Exception(Exception),
+}
+
+impl From<Exception> for Departure {
+    fn from(exception: Exception) -> Self {
+        Self::Exception(exception)
+    }
+}
+
+struct Stay<'a, 'cpu> {
+    monitor: &'a Monitor,
+    thread: &'a Thread<'a>,
+    cpu: &'a mut EnclaveMode<'cpu>,
+    tally: &'a Tally,
+    /// Only in mode P.
+    privileged: Option<Privileged>,
+}
+
+impl Stay<'_, '_> {
+    #[inline]
+    fn run(&mut self) -> Departure {
+        let switch = if self.thread.settings.mode == Mode::HostUser {
+            Event::RingSwitch
+        } else {
+            Event::VmExit
+        };
+        loop {
+            let exit = self.cpu.run();
+            self.tally.count(switch);
+            let outcome = match exit {
+                Exit::Hypercall => self.leaf(),
+                Exit::Interrupt => return Departure::Interrupt,
+                Exit::Handled => Ok(()),
+                Exit::Exception(exception) => self.exception(exception),
+                Exit::Cpuid => Err(Exception::UD.into()),
+                Exit::ReadMsr | Exit::WriteMsr => Err(Exception::GP.into()),
+                // The enclave's own handlers cannot help with these two.
+                Exit::NestedFault { address, access } => {
+                    return self.refused(address, access).into();
+                }
+                Exit::Shutdown => return Exception::GP.into(),
+            };
+            match outcome {
+                Ok(()) => {}
+                Err(Departure::Exception(exception)) if self.owns(exception) => {
+                    self.cpu.reflect(exception)
+                }
+                Err(departure) => return departure,
+            }
+        }
+    }
+
+    fn owns(&self, exception: Exception) -> bool {
+        self.privileged
+            .as_ref()
+            .is_some_and(|state| state.owned_exceptions >> exception.vector & 1 != 0)
+    }
+
+    /// The exception for an access that the enclave's mappings do not allow.
+    fn refused(&self, address: u64, access: Access) -> Exception {
+        match self.thread.shape.offset(address) {
+            Some(_) => self.thread.explain_fault(address, access),
+            None if access == Access::Fetch => Exception::GP,
+            None => Exception::refused_by_sgx(address, access),
+        }
+    }
+
+    fn exception(&mut self, exception: Exception) -> Result<(), Departure> {
+        match exception.vector {
+            vector::PF => self.page_fault(
+                exception.address,
+                Access::from_error_code(exception.error_code),
+            ),
+            vector::UD | vector::GP => {
+                let rip = self.cpu.registers.rip;
+                match classify(|at| self.thread.code_byte(rip.wrapping_add(at)).ok_or(())) {
+                    Ok(Instruction::Gate) => self.leaf(),
+                    Ok(Instruction::Int3) => {
+                        self.cpu.registers.rip += 1;
+                        Err(Exception::new(vector::BP).into())
+                    }
+                    Ok(Instruction::Illegal) => Err(Exception::UD.into()),
+                    Ok(Instruction::Other) | Err(()) => Err(exception.into()),
+                }
+            }
+            // A P-enclave's IDT is broken. Linux would take a #DF for its own, and panic.
+            vector::DF => Err(Exception::GP.into()),
+            _ => Err(exception.into()),
+        }
+    }
+
+    fn page_fault(&mut self, address: u64, access: Access) -> Result<(), Departure> {
+        if access == Access::Fetch || self.thread.shape.offset(address).is_some() {
+            return Err(self.refused(address, access).into());
+        }
+        self.tally.count(Event::HostPageFault);
+        match self.cpu.map_host_page(address, access) {
+            Ok(()) | Err(Miss::Raced) => Ok(()),
+            Err(Miss::Fault(exception)) => Err(exception.into()),
+        }
+    }
+
+    #[inline]
+    fn leaf(&mut self) -> Result<(), Departure> {
+        // Otherwise code that a P-enclave confines could ask for its keys.
+        if self.privileged.is_some() && !self.cpu.is_in_ring_0() {
+            return Err(Exception::UD.into());
+        }
+        if self.cpu.registers.gprs.rax as u32 == leaf::EEXIT {
+            self.thread.eexit(self.cpu.registers)?;
+            return Err(Departure::Eexit);
+        }
+        self.inner_leaf()?;
+        self.cpu.registers.rip = self.cpu.registers.rip.wrapping_add(Gate::LENGTH);
+        self.cpu.registers.rflags &= !rflags::RF;
+        Ok(())
+    }
+
+    /// The leaves after which the enclave goes on.
+    #[inline(never)]
+    fn inner_leaf(&mut self) -> Result<(), Exception> {
+        let (thread, machine, secrets) = (self.thread, self.monitor.machine, &self.monitor.secrets);
+        let registers = &mut *self.cpu.registers;
+        let gprs = &mut registers.gprs;
+        match (gprs.rax as u32, &mut self.privileged) {
+            (leaf::EREPORT, _) => secrets
+                .with_keys(|keys| thread.ereport(keys, registers))
+                .ok_or(Exception::GP)??,
+            (leaf::EGETKEY, _) => secrets
+                .with_keys(|keys| thread.egetkey(keys, registers))
+                .ok_or(Exception::GP)??,
+            (leaf::SETTINGS, _) => {
+                let gate = if thread.settings.mode == Mode::HostUser {
+                    Gate::Enclu
+                } else {
+                    machine.gate()
+                };
+                let settings: u32 = zerocopy::transmute!(thread.shape.settings);
+                (gprs.rax, gprs.rbx) = (gate as u64, settings.into());
+                (gprs.rcx, gprs.rdx) = (thread.shape.buffer, thread.shape.buffer_size);
+            }
+            (leaf::PRIVILEGED_INFO, Some(_)) => {
+                gprs.rbx = machine.enclave_window();
+                gprs.rcx = machine.enclave_window() + thread.shape.buffer_offset();
+                gprs.rdx = thread.asynchronous_exits();
+            }
+            (leaf::OWN_EXCEPTIONS, Some(state))
+                if gprs.rbx as u32 & !leaf::OWNABLE_EXCEPTIONS == 0 =>
+            {
+                state.owned_exceptions = (gprs.rbx as u32).into();
+                let (interrupted, bases) = (self.cpu.save_privileged(state), self.cpu.bases());
+                self.cpu.load_privileged(bases, state, Some(interrupted));
+            }
+            _ => return Err(Exception::GP),
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,78 @@
+//! Recognises the few instructions whose fault means something else.
+
+use motte_abi::leaf::Gate;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Instruction {
+    Gate,
+    Int3,
+    /// Raises #UD in an SGX enclave, and #GP in an ordinary ring 3.
+    Illegal,
+    Other,
+}
+
+/// `byte` fetches the instruction's bytes, and is asked for none past its end.
+pub fn classify<E>(mut byte: impl FnMut(u64) -> Result<u8, E>) -> Result<Instruction, E> {
+    const MAX_PREFIXES: u64 = 14;
+    let mut at = 0;
+    let mut opcode = byte(0)?;
+    while at < MAX_PREFIXES
+        && matches!(opcode, 0x26 | 0x2e | 0x36 | 0x3e | 0x40..=0x4f | 0x64..=0x67 | 0xf2 | 0xf3)
+    {
+        at += 1;
+        opcode = byte(at)?;
+    }
+    Ok(match opcode {
+        0xcc if at == 0 => Instruction::Int3,
+        // INS, OUTS, IN and OUT; far RET, INT and IRET.
+        0x6c..=0x6f | 0xe4..=0xe7 | 0xec..=0xef | 0xca..=0xcd | 0xcf => Instruction::Illegal,
+        0x0f => match byte(at + 1)? {
+            // RDPMC, SYSENTER and GETSEC.
+            0x33 | 0x34 | 0x37 => Instruction::Illegal,
+            group @ (0x00 | 0x01) => match byte(at + 2)? {
+                modrm if at == 0 && Gate::from_opcode([0x0f, group, modrm]).is_some() => {
+                    Instruction::Gate
+                }
+                // SLDT and STR; SGDT and SIDT, whose operand is always memory.
+                modrm if modrm >> 3 & 7 <= 1 && (group == 0 || modrm < 0xc0) => {
+                    Instruction::Illegal
+                }
+                _ => Instruction::Other,
+            },
+            _ => Instruction::Other,
+        },
+        _ => Instruction::Other,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Instruction::*;
+    use super::*;
+
+    #[test]
+    fn instructions_are_told_apart_without_reading_past_them() {
+        let cases: &[(&[u8], Instruction)] = &[
+            (&[0x0f, 0x01, 0xd7], Gate),
+            (&[0x0f, 0x01, 0xd9], Gate),
+            (&[0x0f, 0x01, 0xc1], Gate),
+            (&[0x66, 0x0f, 0x01, 0xd7], Other),
+            (&[0x0f, 0x01, 0xd1], Other),
+            (&[0x0f, 0x0b], Other),
+            (&[0xf4], Other),
+            (&[0xcc], Int3),
+            (&[0xcd, 0x80], Illegal),
+            (&[0x66, 0xef], Illegal),
+            (&[0x0f, 0x01, 0x08], Illegal),
+            (&[0x48, 0x0f, 0x00, 0xc8], Illegal),
+            (&[0x66; 15], Other),
+        ];
+        for (bytes, expected) in cases {
+            assert_eq!(
+                classify(|at| bytes.get(at as usize).copied().ok_or(at)),
+                Ok(*expected),
+                "{bytes:x?}"
+            );
+        }
+    }
+}

@@ -1,0 +1,53 @@
+//! Whether the monitor may launch, and with what.
+
+use motte_abi::launch::{Config, Refusal};
+use motte_abi::settings::Mode;
+use motte_hal::Machine;
+use motte_sgx::{Capabilities, Epc, Sgx};
+
+use crate::Monitor;
+use crate::secrets::Secrets;
+
+fn check(config: &Config) -> Result<(), Refusal> {
+    let known_modes = Mode::ALL.iter().fold(0, |set, mode| set | mode.bit());
+    let is_known = config.modes & !known_modes == 0
+        && config.flags & !Config::DEVELOPMENT == 0
+        && config.reserved.iter().all(|&byte| byte == 0);
+    if !is_known || config.modes == 0 {
+        return Err(Refusal::BadConfig);
+    }
+    if config.flags & Config::DEVELOPMENT == 0 {
+        return Err(Refusal::NeedsDevelopment);
+    }
+    Ok(())
+}
+
+pub fn prepare(machine: &'static Machine, config: &Config) -> Result<Monitor, Refusal> {
+    check(config)?;
+    let secrets = Secrets::random().ok_or(Refusal::NoRdrand)?;
+    let capabilities = Capabilities {
+        xfrm: machine.xfrm,
+        modes: config.modes,
+        linear_address_bits: 12 + 9 * machine.paging_levels(),
+    };
+    let sgx = Sgx::new(
+        Epc::new(machine.epc.start, machine.epc_frames(), machine.epcm),
+        capabilities,
+    );
+    let (version, back_end) = (env!("CARGO_PKG_VERSION"), machine.back_end());
+    log::info!(
+        "Motte {version} on {back_end}: {} CPUs, {}-level paging",
+        machine.cpus,
+        machine.paging_levels()
+    );
+    for (name, range) in [("monitor", machine.monitor_memory), ("EPC", machine.epc)] {
+        log::info!("{name}: {} KiB at {:#x}", range.size >> 10, range.start);
+    }
+    log::warn!("development launch: it is not measured, and devices can reach protected memory");
+    Ok(Monitor {
+        machine,
+        config: *config,
+        sgx,
+        secrets,
+    })
+}

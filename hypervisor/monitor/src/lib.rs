@@ -1,0 +1,92 @@
+//! The monitor: what happens at each exit from Linux or from an enclave.
+
+#![no_std]
+#![forbid(unsafe_code)]
+
+mod counters;
+mod cpuid;
+mod enclave;
+mod hypercall;
+mod instruction;
+mod journal;
+mod launch;
+mod msrs;
+mod primary;
+mod secrets;
+
+use core::fmt::{Display, Write};
+use core::sync::atomic::AtomicBool;
+use core::sync::atomic::Ordering::Relaxed;
+
+use motte_abi::launch::{Config, Refusal};
+use motte_abi::status::LogChunk;
+use motte_hal::{Cpu, Interception, Machine, Serial};
+use motte_sgx::Sgx;
+
+use secrets::Secrets;
+
+/// All that the CPUs share.
+struct Monitor {
+    machine: &'static Machine,
+    config: Config,
+    sgx: Sgx<'static>,
+    secrets: Secrets,
+}
+
+static MONITOR: spin::Once<Monitor> = spin::Once::new();
+
+/// The monitor, as the hardware layer calls it.
+pub struct Motte;
+
+impl motte_hal::Monitor for Motte {
+    fn start_log(&self) {
+        journal::start();
+    }
+
+    fn read_log(&self, chunk: &mut LogChunk) {
+        journal::read(chunk);
+    }
+
+    fn intercepts(&self, msr: u32) -> Interception {
+        msrs::intercepts(msr)
+    }
+
+    fn prepare(&self, machine: &'static Machine, config: &Config) -> Result<(), Refusal> {
+        let monitor = launch::prepare(machine, config)?;
+        MONITOR.call_once(|| monitor);
+        Ok(())
+    }
+
+    fn run(&self, cpu: &mut Cpu) {
+        primary::run(
+            MONITOR
+                .get()
+                .expect("a CPU starts only after the monitor is prepared"),
+            cpu,
+        );
+    }
+}
+
+/// Wipes the keys and the EPC, for a machine that is going down under its enclaves.
+fn wipe() {
+    if let Some(monitor) = MONITOR.get() {
+        monitor.secrets.wipe();
+        monitor
+            .machine
+            .epc_frames()
+            .iter()
+            .flatten()
+            .for_each(|word| word.store(0, Relaxed));
+    }
+}
+
+/// Ends this CPU's work after a fault of the monitor's own.
+pub fn fail(reason: &dyn Display) -> ! {
+    static FAILED: AtomicBool = AtomicBool::new(false);
+    if !FAILED.swap(true, Relaxed) {
+        // The port has no errors to report.
+        let _ = write!(Serial, "\r\nmotte: the monitor failed: {reason}\r\n");
+        wipe();
+    }
+    motte_hal::halt()
+}
