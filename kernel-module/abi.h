@@ -1,0 +1,178 @@
+/* SPDX-License-Identifier: MIT OR GPL-2.0 */
+/* What the module needs of abi/, where each part is described. A test compares the two. */
+#ifndef MOTTE_ABI_H
+#define MOTTE_ABI_H
+
+#include <linux/ioctl.h>
+#include <linux/types.h>
+
+#define MOTTE_IMAGE_BASE	0xffff800000000000ULL
+#define MOTTE_IMAGE_SPAN	0x200000ULL
+#define MOTTE_IMAGE_MAGIC	"MOTTEMON"
+#define MOTTE_PHYSICAL_BASE	0xffff808000000000ULL
+#define MOTTE_REGION_ALIGN	0x200000ULL
+#define MOTTE_MAX_RAM_RANGES	128
+#define MOTTE_MAX_BUFFER_SIZE	(1ULL << 30)
+#define MOTTE_ADD_BATCH		16
+#define MOTTE_CPUID_LEAF	0x4000ff00
+#define MOTTE_GATE_VMCALL	2
+#define MOTTE_MODE_VARIABLE	"MOTTE_MODE"
+
+#define MOTTE_SGX_ENCLAVE_ACTIVE	14
+#define MOTTE_SGX_PROVISION_KEY		(1ULL << 4)
+#define MOTTE_SGX_PAGE_TCS		1
+#define MOTTE_SGX_PAGE_REG		2
+#define MOTTE_SGX_SIGSTRUCT_SIZE	1808
+
+enum motte_mode {
+	MOTTE_MODE_GUEST_USER = 1,
+	MOTTE_MODE_HOST_USER = 2,
+	MOTTE_MODE_PRIVILEGED = 3,
+};
+
+enum motte_host_memory {
+	MOTTE_HOST_MEMORY_SHARED = 1,
+	MOTTE_HOST_MEMORY_BUFFER = 2,
+};
+
+enum motte_step {
+	MOTTE_STEP_PREPARE = 1,
+	MOTTE_STEP_START = 2,
+	MOTTE_STEP_READ_LOG = 3,
+};
+
+/* Those that the loader finds itself. */
+enum motte_refusal {
+	MOTTE_REFUSAL_REGION_NOT_RESERVED = 13,
+	MOTTE_REFUSAL_CPU_OFFLINE = 15,
+	MOTTE_REFUSAL_BAD_IMAGE = 16,
+	MOTTE_REFUSAL_MACHINE_TOO_LARGE = 18,
+	MOTTE_REFUSAL_KERNEL_FEATURE = 19,
+	MOTTE_REFUSAL_ENTRY_FAILED = 20,
+};
+
+enum motte_call {
+	MOTTE_CALL_ACTIVATE = 0x4d000001,
+	MOTTE_CALL_STOP = 0x4d000002,
+	MOTTE_CALL_LEAVE = 0x4d000003,
+	MOTTE_CALL_STATUS = 0x4d000004,
+	MOTTE_CALL_LOG = 0x4d000005,
+	MOTTE_CALL_DESCRIBE = 0x4d000006,
+	MOTTE_CALL_CREATE = 0x4d000010,
+	MOTTE_CALL_DONATE = 0x4d000011,
+	MOTTE_CALL_ADD = 0x4d000012,
+	MOTTE_CALL_ADD_BUFFER = 0x4d000013,
+	MOTTE_CALL_INIT = 0x4d000014,
+	MOTTE_CALL_REMOVE = 0x4d000015,
+	MOTTE_CALL_DEBUG_READ = 0x4d000016,
+	MOTTE_CALL_DEBUG_WRITE = 0x4d000017,
+};
+
+enum motte_error {
+	MOTTE_ERROR_INVALID = 0x10001,
+	MOTTE_ERROR_NEED_PAGE = 0x10002,
+	MOTTE_ERROR_BUSY = 0x10003,
+	MOTTE_ERROR_WRONG_STATE = 0x10004,
+};
+
+struct motte_range {
+	__u64 start;
+	__u64 size;
+};
+
+struct motte_config {
+	__u8 opaque[64];
+};
+
+struct motte_image_header {
+	__u8 magic[8];
+	__u64 entry;
+	__u64 text_end;
+	__u64 read_only_end;
+	__u64 memory_end;
+};
+
+struct motte_parameters {
+	struct motte_config config;
+	struct motte_range region;
+	__u64 epc_size;
+	__u32 cpus;
+	__u32 physical_address_bits;
+	__u64 ram_count;
+	struct motte_range ram[MOTTE_MAX_RAM_RANGES];
+};
+
+struct motte_status {
+	__u32 running;
+	__u32 refusal;
+	__u8 opaque1[80];
+	struct motte_range monitor_memory;
+	struct motte_range epc;
+	__u8 opaque2[392];
+};
+
+struct motte_enclave_status {
+	__u32 pid;
+	__u32 init_error;
+	__u8 opaque[184];
+};
+
+struct motte_log_chunk {
+	__u64 position;
+	__u64 length;
+	__u8 text[4080];
+};
+
+struct motte_secs {
+	__u64 size;
+	__u64 base;
+	__u8 opaque1[32];
+	__u64 attributes;
+	__u8 opaque2[4040];
+};
+
+struct motte_sec_info {
+	__u64 flags;
+	__u8 reserved[56];
+};
+
+struct motte_add_pages {
+	struct motte_sec_info secinfo;
+	__u64 address;
+	__u32 count;
+	__u32 measure;
+	__u64 done;
+	__u64 sources[MOTTE_ADD_BATCH];
+	__u64 targets[MOTTE_ADD_BATCH];
+};
+
+struct motte_launch {
+	__u64 image;
+	__u64 image_size;
+	struct motte_range region;
+	__u64 epc_size;
+	struct motte_config config;
+};
+
+struct motte_list_enclaves {
+	__u64 array;
+	__u64 count;
+};
+
+struct motte_enclave_configure {
+	__u32 mode;
+	__u32 host_memory;
+	__u64 buffer;
+	__u64 buffer_size;
+};
+
+#define MOTTE_IOC			0xa5
+#define MOTTE_IOC_LAUNCH		_IOW(MOTTE_IOC, 0, struct motte_launch)
+#define MOTTE_IOC_UNLOAD		_IO(MOTTE_IOC, 1)
+#define MOTTE_IOC_STATUS		_IOR(MOTTE_IOC, 2, struct motte_status)
+#define MOTTE_IOC_LOG			_IOWR(MOTTE_IOC, 3, struct motte_log_chunk)
+#define MOTTE_IOC_LIST_ENCLAVES		_IOWR(MOTTE_IOC, 4, struct motte_list_enclaves)
+#define MOTTE_IOC_ENCLAVE_CONFIGURE	_IOW(MOTTE_IOC, 0x10, struct motte_enclave_configure)
+#define MOTTE_IOC_ENCLAVE_STATUS	_IOR(MOTTE_IOC, 0x11, struct motte_enclave_status)
+
+#endif

@@ -1,0 +1,104 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0
+/* An application's wishes for its enclave: the mode, and the marshalling buffer. */
+#include <linux/binfmts.h>
+#include <linux/sched/mm.h>
+#include <linux/slab.h>
+#include <linux/uaccess.h>
+
+#include "motte.h"
+
+#define MODE_PREFIX MOTTE_MODE_VARIABLE "="
+
+/*
+ * The environment is the one setting that a process hands to its descendants whatever runtime
+ * they use, so `motte exec` puts the mode there. Returns 0 if it names none.
+ */
+int motte_mode_from_environment(void)
+{
+	static const char * const modes[] = {
+		[0] = "",
+		[MOTTE_MODE_GUEST_USER] = "gu",
+		[MOTTE_MODE_HOST_USER] = "hu",
+		[MOTTE_MODE_PRIVILEGED] = "p",
+	};
+	unsigned long at = current->mm->env_start;
+	char text[sizeof(MODE_PREFIX) + 8] = {};
+	long length;
+	int mode;
+
+	for (; at < current->mm->env_end; at += length) {
+		length = strnlen_user((char __user *)at, MAX_ARG_STRLEN);
+		if (!length || strncpy_from_user(text, (char __user *)at, sizeof(text) - 1) < 0)
+			break;
+		if (!str_has_prefix(text, MODE_PREFIX))
+			continue;
+		mode = match_string(modes, ARRAY_SIZE(modes), text + strlen(MODE_PREFIX));
+		if (mode < 0)
+			pr_info_ratelimited(MOTTE_MODE_VARIABLE " must be gu, hu or p\n");
+		return mode;
+	}
+	return 0;
+}
+
+/* The monitor maps these frames for the enclave's life, so they stay pinned as long. */
+static int pin_buffer(struct motte_enclave *enclave, u64 address, unsigned long count)
+{
+	struct page **pages;
+	long pinned = -ENOMEM;
+
+	if (account_locked_vm(current->mm, count, true))
+		return -EDQUOT;
+	pages = kvmalloc_array(count, sizeof(*pages), GFP_KERNEL_ACCOUNT);
+	if (pages)
+		pinned = pin_user_pages_fast(address, count, FOLL_WRITE | FOLL_LONGTERM, pages);
+	if (pinned != count) {
+		if (pinned > 0)
+			unpin_user_pages(pages, pinned);
+		kvfree(pages);
+		account_locked_vm(current->mm, count, false);
+		return pinned < 0 ? pinned : -EFAULT;
+	}
+	mmgrab(current->mm);
+	enclave->buffer_mm = current->mm;
+	enclave->buffer = pages;
+	enclave->buffer_pages = count;
+	return 0;
+}
+
+void motte_enclave_unpin(struct motte_enclave *enclave)
+{
+	if (!enclave->buffer)
+		return;
+	unpin_user_pages_dirty_lock(enclave->buffer, enclave->buffer_pages, true);
+	kvfree(enclave->buffer);
+	account_locked_vm(enclave->buffer_mm, enclave->buffer_pages, false);
+	mmdrop(enclave->buffer_mm);
+}
+
+int motte_enclave_configure(struct motte_enclave *enclave, void __user *argument)
+{
+	struct motte_enclave_configure wishes;
+	unsigned long i;
+	int error = 0;
+
+	if (copy_from_user(&wishes, argument, sizeof(wishes)))
+		return -EFAULT;
+	if (enclave->configured || wishes.mode > MOTTE_MODE_PRIVILEGED ||
+	    wishes.host_memory > MOTTE_HOST_MEMORY_BUFFER ||
+	    !PAGE_ALIGNED(wishes.buffer | wishes.buffer_size) ||
+	    wishes.buffer_size > MOTTE_MAX_BUFFER_SIZE)
+		return -EINVAL;
+	if (wishes.buffer_size)
+		error = pin_buffer(enclave, wishes.buffer, PHYS_PFN(wishes.buffer_size));
+	if (error)
+		return error;
+	enclave->configured = true;
+	enclave->mode = wishes.mode ?: enclave->mode;
+	enclave->host_memory = wishes.host_memory;
+	for (i = 0; i < enclave->buffer_pages && !error; i++) {
+		error = motte_enclave_request(enclave, MOTTE_CALL_ADD_BUFFER, wishes.buffer + PFN_PHYS(i),
+					      page_to_phys(enclave->buffer[i]));
+		cond_resched();
+	}
+	return error;
+}

@@ -1,0 +1,220 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0
+/* /dev/sgx_enclave: each open file is one enclave, with the ioctls of Linux's SGX driver. */
+#include <linux/module.h>
+#include <linux/slab.h>
+#include <linux/uaccess.h>
+#include <uapi/asm/sgx.h>
+
+#include "motte.h"
+
+LIST_HEAD(motte_enclaves);
+
+static int donate(struct motte_enclave *enclave)
+{
+	phys_addr_t page = motte_epc_take();
+	int error;
+
+	if (!page)
+		return -ENOMEM;
+	error = xa_insert(&enclave->tables, PHYS_PFN(page), xa_mk_value(page), GFP_KERNEL_ACCOUNT);
+	if (!error && motte_request(MOTTE_CALL_DONATE, enclave->secs, page, 0)) {
+		xa_erase(&enclave->tables, PHYS_PFN(page));
+		error = -EIO;
+	}
+	if (error)
+		motte_epc_return(page);
+	return error;
+}
+
+/* Makes a request that may need page tables, which the enclave pays for out of the EPC. */
+int motte_enclave_request(struct motte_enclave *enclave, enum motte_call call, u64 second,
+			  u64 third)
+{
+	u64 result;
+	int error;
+
+	while ((result = motte_request(call, enclave->secs, second, third)) == MOTTE_ERROR_NEED_PAGE) {
+		error = donate(enclave);
+		if (error)
+			return error;
+	}
+	return result ? -EIO : 0;
+}
+
+/* Copies the structure whose address is an ioctl's only argument. */
+static void *copy_operand(void __user *argument, size_t size)
+{
+	u64 address;
+
+	if (get_user(address, (u64 __user *)argument))
+		return ERR_PTR(-EFAULT);
+	return memdup_user(u64_to_user_ptr(address), size);
+}
+
+static int ecreate(struct motte_enclave *enclave, const struct motte_secs *secs)
+{
+	phys_addr_t page;
+
+	if (!motte_running)
+		return -ENODEV;
+	page = motte_epc_take();
+	if (!page)
+		return -ENOMEM;
+	if (motte_request(MOTTE_CALL_CREATE, page, __pa(secs), 0)) {
+		motte_epc_return(page);
+		return -EIO;
+	}
+	enclave->base = secs->base;
+	enclave->size = secs->size;
+	enclave->attributes = secs->attributes;
+	enclave->creator = get_task_pid(current, PIDTYPE_TGID);
+	enclave->secs = page;
+	list_add_tail(&enclave->link, &motte_enclaves);
+	return 0;
+}
+
+static int create(struct motte_enclave *enclave, void __user *argument)
+{
+	int mode = motte_mode_from_environment();
+	struct motte_secs *secs;
+	int error;
+
+	if (enclave->secs || mode < 0)
+		return -EINVAL;
+	enclave->mode = mode;
+	secs = copy_operand(argument, sizeof(*secs));
+	if (IS_ERR(secs))
+		return PTR_ERR(secs);
+	mutex_lock(&motte_lock);
+	error = ecreate(enclave, secs);
+	mutex_unlock(&motte_lock);
+	kfree(secs);
+	return error;
+}
+
+static int init(struct motte_enclave *enclave, void __user *argument)
+{
+	void *sigstruct;
+	u64 result;
+
+	/* Linux grants this attribute through /dev/sgx_provision, which Motte does not have. */
+	if (enclave->attributes & MOTTE_SGX_PROVISION_KEY)
+		return -EACCES;
+	sigstruct = copy_operand(argument, MOTTE_SGX_SIGSTRUCT_SIZE);
+	if (IS_ERR(sigstruct))
+		return PTR_ERR(sigstruct);
+	result = motte_request(MOTTE_CALL_INIT, enclave->secs, __pa(sigstruct),
+			       enclave->mode | enclave->host_memory << 8);
+	kfree(sigstruct);
+	if (result >= MOTTE_ERROR_INVALID)
+		return -EIO;
+	enclave->init_error = result;
+	if (result)
+		return -EPERM;
+	smp_store_release(&enclave->initialized, true); /* publishes base and size to mmap */
+	return 0;
+}
+
+int motte_enclave_describe(struct motte_enclave *enclave, void __user *out)
+{
+	struct motte_enclave_status *status = kzalloc(sizeof(*status), GFP_KERNEL);
+	int error = -EIO;
+
+	if (!status)
+		return -ENOMEM;
+	if (!motte_request(MOTTE_CALL_DESCRIBE, enclave->secs, __pa(status), 0)) {
+		status->pid = pid_vnr(enclave->creator);
+		status->init_error = enclave->init_error;
+		error = copy_to_user(out, status, sizeof(*status)) ? -EFAULT : 0;
+	}
+	kfree(status);
+	return error;
+}
+
+static int dispatch(struct motte_enclave *enclave, unsigned int command, void __user *argument)
+{
+	bool is_building = enclave->secs && !enclave->initialized;
+
+	switch (command) {
+	case SGX_IOC_ENCLAVE_CREATE:
+		return create(enclave, argument);
+	case SGX_IOC_ENCLAVE_ADD_PAGES:
+		return is_building ? motte_enclave_add_pages(enclave, argument) : -EINVAL;
+	case SGX_IOC_ENCLAVE_INIT:
+		return is_building ? init(enclave, argument) : -EINVAL;
+	case MOTTE_IOC_ENCLAVE_CONFIGURE:
+		return is_building ? motte_enclave_configure(enclave, argument) : -EINVAL;
+	case MOTTE_IOC_ENCLAVE_STATUS:
+		return enclave->secs ? motte_enclave_describe(enclave, argument) : -EINVAL;
+	default:
+		return -ENOTTY;
+	}
+}
+
+static long enclave_ioctl(struct file *file, unsigned int command, unsigned long argument)
+{
+	struct motte_enclave *enclave = file->private_data;
+	int error;
+
+	if (mutex_lock_killable(&enclave->lock))
+		return -EINTR;
+	error = dispatch(enclave, command, (void __user *)argument);
+	mutex_unlock(&enclave->lock);
+	return error;
+}
+
+static int enclave_open(struct inode *inode, struct file *file)
+{
+	struct motte_enclave *enclave = kzalloc(sizeof(*enclave), GFP_KERNEL_ACCOUNT);
+
+	if (!enclave)
+		return -ENOMEM;
+	mutex_init(&enclave->lock);
+	xa_init_flags(&enclave->pages, XA_FLAGS_ACCOUNT);
+	xa_init_flags(&enclave->tables, XA_FLAGS_ACCOUNT);
+	file->private_data = enclave;
+	return 0;
+}
+
+static void remove_all(struct xarray *pages)
+{
+	unsigned long index;
+	void *page;
+
+	xa_for_each(pages, index, page)
+		motte_epc_remove(xa_to_value(page) & PAGE_MASK);
+	xa_destroy(pages);
+}
+
+/* Every mapping holds the file, so this runs when the last process is done, however it ended. */
+static int enclave_release(struct inode *inode, struct file *file)
+{
+	struct motte_enclave *enclave = file->private_data;
+
+	remove_all(&enclave->pages);
+	remove_all(&enclave->tables);
+	if (enclave->secs) {
+		mutex_lock(&motte_lock);
+		motte_epc_remove(enclave->secs);
+		list_del(&enclave->link);
+		mutex_unlock(&motte_lock);
+	}
+	motte_enclave_unpin(enclave);
+	put_pid(enclave->creator);
+	kfree(enclave);
+	return 0;
+}
+
+static const struct file_operations enclave_operations = {
+	.owner = THIS_MODULE,
+	.open = enclave_open,
+	.release = enclave_release,
+	.unlocked_ioctl = enclave_ioctl,
+	.mmap = motte_enclave_mmap,
+};
+
+struct miscdevice motte_enclave_device = {
+	.minor = MISC_DYNAMIC_MINOR,
+	.name = "sgx_enclave",
+	.fops = &enclave_operations,
+};

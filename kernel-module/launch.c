@@ -1,0 +1,148 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0
+/* Puts every CPU under the monitor, or none; and takes them back. All under motte_lock. */
+#include <linux/cpu.h>
+#include <linux/module.h>
+#include <linux/slab.h>
+#include <linux/stop_machine.h>
+#include <linux/suspend.h>
+
+#include "motte.h"
+
+bool motte_running;
+u32 motte_refusal;
+struct motte_log_chunk motte_refusal_log;
+
+static struct cpumask demoted;
+
+struct start {
+	atomic_t next_cpu;
+	atomic_t refusal;
+};
+
+static int start_cpu(void *context)
+{
+	struct start *start = context;
+	u64 refusal = motte_image_call(MOTTE_STEP_START, atomic_fetch_inc(&start->next_cpu));
+
+	if (refusal) {
+		atomic_set(&start->refusal, refusal);
+		return 0;
+	}
+	cpumask_set_cpu(smp_processor_id(), &demoted);
+	motte_choose_gate();
+	return 0;
+}
+
+static int leave_cpu(void *unused)
+{
+	if (cpumask_test_and_clear_cpu(smp_processor_id(), &demoted)) {
+		motte_hypercall(MOTTE_CALL_STOP, 0, 0, 0);
+		motte_image_leave();
+	}
+	return 0;
+}
+
+/* No enclave may live. */
+static void leave(void)
+{
+	stop_machine(leave_cpu, NULL, cpu_online_mask);
+}
+
+/* A CPU would wake up outside the monitor. */
+static int refuse_sleep(struct notifier_block *block, unsigned long event, void *unused)
+{
+	if (event != PM_SUSPEND_PREPARE && event != PM_HIBERNATION_PREPARE)
+		return NOTIFY_DONE;
+	pr_warn("the machine cannot sleep under the monitor; run `motte unload` first\n");
+	return notifier_from_errno(-EBUSY);
+}
+
+static struct notifier_block sleep_notifier = { .notifier_call = refuse_sleep };
+
+static int offer_enclaves(void)
+{
+	struct motte_status *status = kzalloc(sizeof(*status), GFP_KERNEL);
+	int error;
+
+	if (!status)
+		return -ENOMEM;
+	if (motte_hypercall(MOTTE_CALL_ACTIVATE, 0, 0, 0) ||
+	    motte_hypercall(MOTTE_CALL_STATUS, __pa(status), 0, 0))
+		error = MOTTE_REFUSAL_ENTRY_FAILED;
+	else
+		error = motte_epc_init(status->epc) ?: misc_register(&motte_enclave_device);
+	if (error)
+		motte_epc_exit();
+	else
+		pr_info("the monitor runs, with %llu MiB of EPC\n", status->epc.size / SZ_1M);
+	kfree(status);
+	return error;
+}
+
+/* With the image loaded. Returns a negative errno or a refusal. */
+static int start_monitor(const struct motte_parameters *parameters)
+{
+	struct start start = {};
+	int error;
+
+	error = motte_image_call(MOTTE_STEP_PREPARE, (unsigned long)parameters);
+	if (!error) {
+		stop_machine(start_cpu, &start, cpu_online_mask);
+		error = atomic_read(&start.refusal) ?: offer_enclaves();
+		if (error)
+			leave();
+	}
+	if (error)
+		motte_image_call(MOTTE_STEP_READ_LOG, (unsigned long)&motte_refusal_log);
+	return error;
+}
+
+int motte_launch(const struct motte_launch *launch)
+{
+	struct motte_parameters *parameters;
+	int error;
+
+	if (motte_running)
+		return -EEXIST;
+	parameters = kzalloc(sizeof(*parameters), GFP_KERNEL);
+	if (!parameters)
+		return -ENOMEM;
+	parameters->config = launch->config;
+	parameters->region = launch->region;
+	parameters->epc_size = launch->epc_size;
+	memset(&motte_refusal_log, 0, sizeof(motte_refusal_log));
+
+	cpu_hotplug_disable();
+	error = motte_describe_machine(parameters) ?: motte_image_load(launch) ?:
+		start_monitor(parameters);
+	kfree(parameters);
+	motte_refusal = max(error, 0);
+	if (error) {
+		motte_image_release();
+		cpu_hotplug_enable();
+		pr_err("the launch failed (%d); `motte doctor` gives the cause and the fix\n", error);
+		return error < 0 ? error : -ENODEV;
+	}
+	register_pm_notifier(&sleep_notifier);
+	__module_get(THIS_MODULE);
+	motte_running = true;
+	return 0;
+}
+
+int motte_unload(void)
+{
+	if (!motte_running)
+		return -ENODEV;
+	if (motte_hypercall(MOTTE_CALL_STOP, 0, 0, 0))
+		return -EBUSY;
+	motte_running = false;
+	misc_deregister(&motte_enclave_device);
+	motte_epc_exit();
+	leave();
+	motte_image_release();
+	cpu_hotplug_enable();
+	unregister_pm_notifier(&sleep_notifier);
+	module_put(THIS_MODULE);
+	pr_info("the monitor is unloaded\n");
+	return 0;
+}

@@ -1,0 +1,81 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0
+/* What only Linux knows of the machine, and the checks that need it. */
+#include <linux/ioport.h>
+#include <linux/mem_encrypt.h>
+#include <asm/e820/api.h>
+
+#include "motte.h"
+
+/* RAM according to the firmware, and not according to the map that memmap= changed. */
+static bool is_reserved_ram(struct motte_range region)
+{
+	static const enum e820_type not_ram[] = {
+		E820_TYPE_RESERVED, E820_TYPE_ACPI, E820_TYPE_NVS, E820_TYPE_UNUSABLE, E820_TYPE_PMEM,
+	};
+	u64 end = region.start + region.size;
+	u64 part;
+	int i;
+
+	if (end <= region.start || !IS_ALIGNED(region.start | region.size, MOTTE_REGION_ALIGN))
+		return false;
+	for (part = region.start; part < end; part += MOTTE_REGION_ALIGN)
+		if (!e820__mapped_raw_any(part, part + 1, E820_TYPE_RAM) ||
+		    !e820__mapped_raw_any(part + MOTTE_REGION_ALIGN - 1, part + MOTTE_REGION_ALIGN,
+					  E820_TYPE_RAM))
+			return false;
+	for (i = 0; i < ARRAY_SIZE(not_ram); i++)
+		if (e820__mapped_raw_any(region.start, end, not_ram[i]))
+			return false;
+	return !e820__mapped_any(region.start, end, E820_TYPE_RAM);
+}
+
+static bool uses_unsupported_feature(void)
+{
+#ifdef X86_FEATURE_FRED
+	if (cpu_feature_enabled(X86_FEATURE_FRED))
+		return true;
+#endif
+	/* A flush that interrupts no CPU would miss the host pages of running enclaves. */
+#ifdef X86_FEATURE_INVLPGB
+	if (cpu_feature_enabled(X86_FEATURE_INVLPGB))
+		return true;
+#endif
+	return sme_get_me_mask();
+}
+
+static int add_ram(struct resource *resource, void *context)
+{
+	struct motte_parameters *parameters = context;
+	struct motte_range *next = &parameters->ram[parameters->ram_count];
+	u64 start = PAGE_ALIGN(resource->start);
+	u64 end = (resource->end + 1) & PAGE_MASK;
+
+	if (start >= end)
+		return 0;
+	if (parameters->ram_count && next[-1].start + next[-1].size == start) {
+		next[-1].size += end - start;
+		return 0;
+	}
+	if (parameters->ram_count == MOTTE_MAX_RAM_RANGES)
+		return -E2BIG;
+	*next = (struct motte_range){ start, end - start };
+	parameters->ram_count++;
+	return 0;
+}
+
+/* With CPU hot-plug disabled. Returns 0 or a refusal. */
+int motte_describe_machine(struct motte_parameters *parameters)
+{
+	if (!is_reserved_ram(parameters->region))
+		return MOTTE_REFUSAL_REGION_NOT_RESERVED;
+	if (!cpumask_equal(cpu_online_mask, cpu_present_mask))
+		return MOTTE_REFUSAL_CPU_OFFLINE;
+	if (uses_unsupported_feature())
+		return MOTTE_REFUSAL_KERNEL_FEATURE;
+	parameters->cpus = num_online_cpus();
+	parameters->physical_address_bits = boot_cpu_data.x86_phys_bits;
+	if (walk_iomem_res_desc(IORES_DESC_NONE, IORESOURCE_SYSTEM_RAM | IORESOURCE_BUSY, 0, U64_MAX,
+				parameters, add_ram))
+		return MOTTE_REFUSAL_MACHINE_TOO_LARGE;
+	return 0;
+}

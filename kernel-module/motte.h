@@ -1,0 +1,89 @@
+/* SPDX-License-Identifier: MIT OR GPL-2.0 */
+#ifndef MOTTE_H
+#define MOTTE_H
+
+#undef pr_fmt
+#define pr_fmt(fmt) "motte: " fmt
+
+#include <linux/fs.h>
+#include <linux/io.h>
+#include <linux/miscdevice.h>
+#include <linux/mm.h>
+#include <linux/mutex.h>
+#include <linux/xarray.h>
+
+#include "abi.h"
+
+/* Held to launch, to unload, and to add to or take from motte_enclaves. */
+extern struct mutex motte_lock;
+extern struct list_head motte_enclaves;
+extern bool motte_running;
+
+/* hypercall.c */
+void motte_choose_gate(void);
+u64 motte_hypercall(enum motte_call call, u64 first, u64 second, u64 third);
+u64 motte_request(enum motte_call call, u64 first, u64 second, u64 third);
+
+/* image.c */
+int motte_image_load(const struct motte_launch *launch);
+void motte_image_release(void);
+u64 motte_image_call(enum motte_step step, u64 argument);
+void motte_image_leave(void);
+
+/* machine.c */
+int motte_describe_machine(struct motte_parameters *parameters);
+
+/* launch.c */
+extern u32 motte_refusal;
+extern struct motte_log_chunk motte_refusal_log;
+int motte_launch(const struct motte_launch *launch);
+int motte_unload(void);
+
+/* epc.c */
+int motte_epc_init(struct motte_range epc);
+void motte_epc_exit(void);
+phys_addr_t motte_epc_take(void);
+void motte_epc_return(phys_addr_t page);
+void motte_epc_remove(phys_addr_t page);
+
+struct motte_enclave {
+	/* Serialises ioctls. Faults take no lock, since pages are only ever added. */
+	struct mutex lock;
+	struct list_head link;
+	phys_addr_t secs;	/* 0 until it is created */
+	u64 base;
+	u64 size;
+	u64 attributes;
+	/* By page offset: the EPC page's address, with the VM_ACCESS_FLAGS that it allows. */
+	struct xarray pages;
+	/* By frame number: the pages donated for its page tables. */
+	struct xarray tables;
+	struct pid *creator;
+	u32 mode;
+	u32 host_memory;
+	u32 init_error;
+	bool configured;
+	bool initialized;
+	struct page **buffer;
+	unsigned long buffer_pages;
+	struct mm_struct *buffer_mm;
+};
+
+/* enclave.c */
+extern struct miscdevice motte_enclave_device;
+int motte_enclave_request(struct motte_enclave *enclave, enum motte_call call, u64 second,
+			  u64 third);
+int motte_enclave_describe(struct motte_enclave *enclave, void __user *out);
+
+/* add_pages.c */
+int motte_enclave_add_pages(struct motte_enclave *enclave, void __user *argument);
+
+/* configure.c */
+int motte_mode_from_environment(void);
+int motte_enclave_configure(struct motte_enclave *enclave, void __user *argument);
+void motte_enclave_unpin(struct motte_enclave *enclave);
+
+/* mapping.c */
+int motte_enclave_mmap(struct file *file, struct vm_area_struct *vma);
+
+#endif
