@@ -27,6 +27,12 @@
 /* The result of a size computation that overflowed or is otherwise invalid. */
 #define MOTTE_EDGE_BAD_SIZE ((size_t)-1)
 
+/*
+ * Zeros after every copy. Some applications give too small a size, and read on: they should find
+ * the same harmless bytes each time, not what an earlier call left there.
+ */
+#define MOTTE_EDGE_MARGIN 32u
+
 /* How many pointers a deep copy follows in a row. It bounds the stack, and ends cycles. */
 #define MOTTE_EDGE_MAX_DEPTH 32u
 

@@ -71,11 +71,12 @@ MOTTE_EDGE_FUNCTION void *motte_edge_send(motte_edge_call_t *call, motte_edge_bl
     if (!motte_edge_may_send(own, block->size))
         return motte_edge_fail(call, SGX_ERROR_INVALID_PARAMETER);
     block->own = own;
-    block->shared = (char *)motte_edge_share(call, block->size ? block->size : 1);
+    block->shared = (char *)motte_edge_share(call, block->size + MOTTE_EDGE_MARGIN);
     if (!block->shared)
         return motte_edge_fail(call, SGX_ERROR_OUT_OF_MEMORY);
     motte_edge_copy(block->shared, block->flags & MOTTE_EDGE_IN ? own : NULL, block->size,
                     block->layout);
+    __builtin_memset(block->shared + block->size, 0, MOTTE_EDGE_MARGIN);
     return block->shared;
 }
 
@@ -91,11 +92,11 @@ MOTTE_EDGE_FUNCTION void *motte_edge_receive(motte_edge_call_t *call, motte_edge
     block->shared = shared;
     if (size == 0 && motte_edge_empty_is_null())
         return NULL;
-    block->own = (char *)malloc(size ? size : 1);
+    block->own = (char *)malloc(size + MOTTE_EDGE_MARGIN);
     if (!block->own)
         return motte_edge_fail(call, SGX_ERROR_OUT_OF_MEMORY);
     motte_edge_copy(block->own, block->flags & MOTTE_EDGE_IN ? shared : NULL, size, NULL);
-    __builtin_memset(block->own + size - terminator, 0, terminator);
+    __builtin_memset(block->own + size - terminator, 0, terminator + MOTTE_EDGE_MARGIN);
     return block->own;
 }
 
@@ -112,7 +113,7 @@ MOTTE_EDGE_FUNCTION void *motte_edge_add(motte_edge_call_t *call, motte_edge_blo
     *call->last = block;
     call->last = &block->next;
 
-    if (size == MOTTE_EDGE_BAD_SIZE)
+    if (size >= MOTTE_EDGE_BAD_SIZE - MOTTE_EDGE_MARGIN)
         return motte_edge_fail(call, SGX_ERROR_INVALID_PARAMETER);
     return call->is_caller ? motte_edge_send(call, block, target)
                            : motte_edge_receive(call, block, target);

@@ -40,6 +40,11 @@ int host_fill(uint8_t bytes[16])
     return was_zero;
 }
 
+int host_read_on(const char *text, size_t size)
+{
+    return memcmp(text + size, (char[32]){0}, 32) == 0;
+}
+
 void host_set_errno(int value)
 {
     errno = value;

@@ -171,6 +171,11 @@ static int pointer_ocalls(int *host_memory)
 
     memset(bytes, POISON, sizeof bytes);
     REQUIRE(host_fill(&result, bytes) == SGX_SUCCESS && result && bytes[15] == 9);
+
+    /* The shorter copy lands where the longer one was. */
+    for (size_t size = 48; size > 0; size -= 12)
+        REQUIRE(host_read_on(&result, "a text of 48 bytes, without any zeros among them", size) ==
+                    SGX_SUCCESS && result);
     return 0;
 }
 

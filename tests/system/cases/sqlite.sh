@@ -2,6 +2,7 @@
 # suites: full modes
 # SQLite in an enclave gives the same rows as SQLite in a process.
 set -eu
+# shellcheck source=../lib.sh
 . "$TEST_LIB"
 
 program=sqlite/sqlite-enclave
