@@ -93,6 +93,7 @@ fn serve(job: &Job, emulator: Emulator, stdin: Stdio, outgoing: &Sender) -> Resu
         bail!("the monitor was not launched\n{}", words.trim_end());
     }
     mounts::enter_root(emulator, &job.folder).context("cannot set up the server's files")?;
+    rustix::system::sethostname(b"localhost")?;
     let status = run_command(job, stdin, outgoing)?;
     rustix::fs::sync();
     Ok(status)
