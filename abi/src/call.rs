@@ -117,10 +117,19 @@ impl From<&GprSgx> for CpuContext {
 pub struct CrashReport {
     /// The registers at the fault.
     pub context: CpuContext,
-    /// 1 if the enclave called `abort`.
-    pub aborted: u64,
+    /// The vector of an exception that no handler wanted, [`Self::ABORTED`] or [`Self::FAULTED`].
+    pub cause: u64,
+    /// The address of such a page fault.
+    pub address: u64,
     /// How many bytes of stack follow.
     pub stack_size: u64,
     /// The address that they were copied from.
     pub stack_start: u64,
+}
+
+impl CrashReport {
+    /// The enclave called `abort`.
+    pub const ABORTED: u64 = 256;
+    /// The cause is the fault that the host has seen.
+    pub const FAULTED: u64 = 257;
 }

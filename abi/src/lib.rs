@@ -5,8 +5,9 @@
 
 mod macros;
 
-pub mod call;
 pub mod attestation;
+pub mod call;
+pub mod delivery;
 pub mod hypercall;
 pub mod ioctl;
 pub mod launch;

@@ -52,7 +52,12 @@ pub fn report(thread: &Thread, saved: &GprSgx, target: usize, room: usize) -> St
     let size = room.min(stack.end - start);
     let report = CrashReport {
         context,
-        aborted: (context.rip == address_of!("motte_abort_trap") as u64).into(),
+        cause: match unhandled {
+            Some(info) => info.vector.into(),
+            None if context.rip == address_of!("motte_abort_trap") as u64 => CrashReport::ABORTED,
+            None => CrashReport::FAULTED,
+        },
+        address: unhandled.map_or(0, |info| info.details.address),
         stack_size: size as u64,
         stack_start: start as u64,
     };

@@ -15,7 +15,7 @@ use crate::leaf::GATE;
 use crate::{address_of, ecall, exception, start, thread::Thread};
 
 /// The direction and alignment-check flags, which compiled code takes to be clear.
-pub const CLEAR_FLAGS: u64 = 1 << 10 | 1 << 18;
+const CLEAR_FLAGS: u64 = 1 << 10 | 1 << 18;
 /// The low half of an XSAVE mask for all state but PKRU, which holds rights and no data.
 pub const SCRUBBED_STATE: u32 = !(1 << 9);
 pub static DEFAULT_MXCSR: u32 = 0x1f80;
@@ -39,9 +39,9 @@ unsafe extern "C" {
     pub fn motte_unwind_to_entry(status: Status) -> !;
 }
 
-/// Whether `rip` is in code that may run with the host's RSP.
-pub fn is_switching_stacks(rip: usize) -> bool {
-    (address_of!("enclave_entry")..address_of!("motte_entry_end")).contains(&rip)
+/// The code that may run with the host's RSP.
+pub fn switching_stacks() -> core::ops::Range<usize> {
+    address_of!("enclave_entry")..address_of!("motte_entry_end")
 }
 
 global_asm!(

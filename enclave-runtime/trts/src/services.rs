@@ -154,3 +154,27 @@ extern "C" fn motte_isolation_mode() -> u32 {
 extern "C" fn motte_cpu_features() -> *const u32 {
     start::CPU_FEATURES.as_ptr().cast()
 }
+
+// Intel's runtime has these in no header, but programs declare and use them. They are weak because
+// other programs have functions of their own with these names.
+core::arch::global_asm!(
+    r#"
+    .macro start_and_size name, range
+    .weak get_\name\()_base, get_\name\()_size
+    .section .text.get_\name, "ax"
+get_\name\()_base:
+    jmp \range
+get_\name\()_size:
+    push rax
+    call \range
+    pop rax
+    mov rax, rdx
+    ret
+    .endm
+    start_and_size enclave, {enclave}
+    start_and_size heap, {heap}
+    .text
+    "#,
+    enclave = sym motte_enclave_range,
+    heap = sym motte_heap_range,
+);

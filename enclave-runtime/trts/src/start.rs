@@ -9,7 +9,7 @@ use crate::{crash, leaf, thread::Thread};
 
 const NEW: u8 = 0;
 const STARTING: u8 = 1;
-const RUNNING: u8 = 2;
+pub const RUNNING: u8 = 2;
 pub const CRASHED: u8 = 3;
 
 pub static STATE: AtomicU8 = AtomicU8::new(NEW);

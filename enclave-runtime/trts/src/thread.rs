@@ -6,7 +6,8 @@ use core::ptr;
 
 use motte_abi::layout::{CONTROL_PAGE_BELOW_TCS, SSA_ABOVE_TCS};
 
-use crate::{address_of, crash, ecall::Frame, exception::ExceptionInfo, image, services};
+use crate::exception::{ExceptionInfo, Landing};
+use crate::{address_of, crash, ecall::Frame, image, services};
 
 /// The start of the page that FS points to. It is measured, and zero at first.
 #[repr(C)]
@@ -28,6 +29,7 @@ pub struct Thread {
     frame: Cell<*const Frame>,
     /// The exception that crashed the enclave because no handler wanted it.
     pub unhandled: Cell<*const ExceptionInfo>,
+    pub landing: Landing,
     has_storage: Cell<bool>,
 }
 
@@ -48,6 +50,7 @@ impl Thread {
         if self.this.get().is_null() {
             core::hint::cold_path();
             self.this.set(self);
+            self.landing.prepare(self);
             // The zero byte stops string functions from copying or revealing the canary.
             self.canary
                 .set(services::random().unwrap_or_else(|| crash::abort()) << 8);

@@ -17,10 +17,10 @@ pub struct OcallTable {
     bridges: [Option<unsafe extern "C" fn(parameters: usize) -> Status>; 0],
 }
 
-/// A signal that ended an ECALL.
+/// An exception as Linux saw it. The monitor shows it only the page of a page fault.
 #[derive(Clone, Copy)]
 pub struct Fault {
-    pub signal: i32,
+    pub vector: u8,
     pub address: usize,
 }
 

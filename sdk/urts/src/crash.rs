@@ -4,6 +4,7 @@ use std::fmt::Write;
 
 use motte_abi::PAGE_SIZE;
 use motte_abi::call::{CrashReport, Status, command};
+use motte_abi::x86::vector::{BP, DE, GP, MF, PF, UD, XM};
 
 use crate::call::{Call, Fault};
 use crate::{SIMULATION, backtrace, error::tell, gate};
@@ -63,7 +64,7 @@ pub fn announce(call: &Call, fault: Fault, status: Status) -> Status {
 fn is_stray(call: &Call, fault: Fault) -> bool {
     !SIMULATION
         && call.enclave.memory.has_buffer()
-        && fault.signal == libc::SIGSEGV
+        && fault.vector == PF
         && fault.address >= PAGE_SIZE
         && !call.enclave.range().contains(&fault.address)
 }
@@ -93,16 +94,26 @@ fn inspect(call: &Call) -> Option<(CrashReport, Vec<u8>)> {
 }
 
 fn cause(report: Option<&CrashReport>, fault: Fault, status: Status) -> String {
-    match fault.signal {
-        _ if status == Status::STACK_OVERRUN => "stack overflow; raise <StackMaxSize>".into(),
-        _ if report.is_some_and(|report| report.aborted != 0) => "it called abort".into(),
-        libc::SIGILL => "invalid instruction (CPUID and SYSCALL are invalid in an enclave)".into(),
-        libc::SIGFPE => "arithmetic exception".into(),
-        libc::SIGTRAP => "breakpoint".into(),
-        libc::SIGBUS => "bus error".into(),
-        _ => format!(
-            "bad memory access in page {:#x}",
-            fault.address & !(PAGE_SIZE - 1)
-        ),
+    let (vector, address) = match report {
+        _ if status == Status::STACK_OVERRUN => {
+            return "stack overflow; raise <StackMaxSize>".into();
+        }
+        Some(report) if report.cause == CrashReport::ABORTED => return "it called abort".into(),
+        Some(report) if report.cause != CrashReport::FAULTED => {
+            (report.cause as u8, report.address)
+        }
+        _ => (fault.vector, fault.address as u64),
+    };
+    match vector {
+        UD => "invalid instruction (CPUID and SYSCALL are invalid in an enclave)".into(),
+        DE => "division by zero, or its overflow".into(),
+        MF | XM => "floating-point exception".into(),
+        BP => "breakpoint".into(),
+        GP => {
+            "general protection fault (a wild or misaligned pointer, or a privileged instruction)"
+                .into()
+        }
+        PF => format!("bad memory access at {address:#x}"),
+        _ => format!("exception {vector}"),
     }
 }

@@ -6,7 +6,7 @@ use std::ptr;
 use std::sync::Once;
 use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU64, AtomicUsize, Ordering::SeqCst};
 
-use libc::{REG_EFL, REG_RAX, REG_RBX, REG_RDI, REG_RIP, REG_RSI, REG_RSP, greg_t};
+use libc::{REG_EFL, REG_RAX, REG_RBX, REG_RDI, REG_RIP, REG_RSI, REG_RSP, REG_TRAPNO, greg_t};
 use libc::{SA_NODEFER, SA_ONSTACK, SA_RESETHAND, SA_RESTART, SA_SIGINFO, SIG_DFL, SIG_IGN};
 use motte_abi::call::{Status, command, exit};
 use motte_abi::leaf::ERESUME;
@@ -149,7 +149,8 @@ extern "C" fn on_signal(signal: c_int, info: *mut libc::siginfo_t, context: *mut
             .flatten()
         {
             Some(call) if is_exception => {
-                enclave_exception(call, Fault { signal, address }, registers)
+                let vector = registers[REG_TRAPNO as usize] as u8;
+                enclave_exception(call, Fault { vector, address }, registers);
             }
             Some(call) if SIMULATION => simulation::exception::on_host_stack(call, &to_application),
             _ => to_application(),

@@ -79,10 +79,14 @@ int try_nested(int allowed)
     return result;
 }
 
+void *get_heap_base(void);
+size_t get_enclave_size(void);
+
 int check_services(void)
 {
     const motte_range_t range = motte_enclave_range(), stack = motte_stack_range();
     const char *start = range.base, *end = start + range.size;
+    REQUIRE(get_heap_base() == motte_heap_range().base && get_enclave_size() == range.size);
     REQUIRE(sgx_is_within_enclave(start, range.size) && !sgx_is_outside_enclave(start, 0));
     REQUIRE(sgx_is_outside_enclave(start - 8, 8) && sgx_is_outside_enclave(end, 8));
     REQUIRE(!sgx_is_within_enclave(end, 0) && sgx_is_outside_enclave(NULL, 0));

@@ -40,6 +40,9 @@ int handle_each_kind(void)
     RAISE("mov %%al, (%%rcx)", "c"(&constant[1]));
     REQUIRE(was(SGX_EXCEPTION_VECTOR_PF, SGX_EXCEPTION_HARDWARE));
     REQUIRE(last.exinfo.faulting_address == (uintptr_t)&constant[1] && last.exinfo.error_code & 2);
+    /* Only Linux can tell that the application has no such page, so this one is a signal. */
+    RAISE("mov %%al, (%%rcx)", "c"(8UL));
+    REQUIRE(was(SGX_EXCEPTION_VECTOR_PF, SGX_EXCEPTION_HARDWARE) && last.exinfo.faulting_address == 8);
     RAISE("mov %%al, (%%rcx)", "c"(1UL << 63));
     REQUIRE(was(SGX_EXCEPTION_VECTOR_GP, SGX_EXCEPTION_HARDWARE));
     REQUIRE(sgx_unregister_exception_handler(handler) && !sgx_unregister_exception_handler(handler));
