@@ -2,7 +2,7 @@
 //! and physical memory. All of the monitor's `unsafe` is here, and so is all that it knows
 //! of CPU vendors.
 
-#![no_std]
+#![cfg_attr(not(test), no_std)]
 // On the host, where the tests run, nothing calls the entry.
 #![cfg_attr(not(target_os = "none"), allow(dead_code))]
 

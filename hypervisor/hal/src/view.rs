@@ -280,3 +280,6 @@ impl Views {
         view
     }
 }
+
+#[cfg(test)]
+mod tlb_model;

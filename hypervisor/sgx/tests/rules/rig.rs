@@ -1,0 +1,283 @@
+//! A machine with a small EPC, and a driver that builds enclaves on it.
+
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use crypto_bigint::U3072;
+use motte_abi::hypercall::Error;
+use motte_abi::settings::{Mode, Pins};
+use motte_abi::sgx::*;
+use motte_abi::x86::{Frame, Registers};
+use motte_sgx::{Capabilities, Epc, Failure, Sgx, Wishes};
+use sha2::{Digest, Sha256};
+use zerocopy::{FromZeros, IntoBytes};
+
+pub const PAGE: u64 = 4096;
+pub const EPC: u64 = 0x1_0000_0000;
+pub const PAGES: u64 = 48;
+pub const BASE: u64 = 0x7000_0000_0000;
+pub const SIZE: u64 = 1 << 22;
+pub const XCR0: u64 = 0b111;
+pub const RW: Rights = Rights::READ.union(Rights::WRITE);
+pub const NEED_PAGE: Failure = Failure::Request(Error::NeedPage);
+
+// The standard enclave.
+pub const CODE: u64 = BASE;
+pub const TCS: u64 = BASE + PAGE;
+pub const SSA: u64 = BASE + 2 * PAGE;
+pub const DATA: u64 = BASE + 4 * PAGE;
+pub const AEP: u64 = 0x40_1000;
+
+pub struct Rig {
+    pub sgx: Sgx<'static>,
+    frames: &'static [Frame],
+    next: AtomicU64,
+}
+
+fn frames(count: u64, value: u64) -> &'static [Frame] {
+    Vec::leak(
+        (0..count)
+            .map(|_| std::array::from_fn(|_| AtomicU64::new(value)))
+            .collect(),
+    )
+}
+
+pub fn secs() -> Secs {
+    let attributes = Attributes {
+        flags: Attributes::MODE64BIT,
+        xfrm: XCR0,
+    };
+    Secs {
+        size: SIZE,
+        base: BASE,
+        ssa_frame_size: 1,
+        attributes,
+        ..Secs::new_zeroed()
+    }
+}
+
+pub fn tcs_page() -> [u8; 4096] {
+    let tcs = Tcs {
+        ossa: SSA - BASE,
+        nssa: 2,
+        oentry: 0x10,
+        ofs_base: DATA - BASE,
+        ogs_base: DATA - BASE,
+        ..Tcs::default()
+    };
+    let mut page = [0; 4096];
+    tcs.write_to_prefix(&mut page).unwrap();
+    page
+}
+
+/// Signs with a key made to fit: the modulus is the signature cubed, less the padded hash.
+pub fn sign(sigstruct: &mut SigStruct) {
+    let hash = Sha256::digest(sigstruct.signed_parts().concat());
+    let info = b"\x00\x30\x31\x30\x0d\x06\x09\x60\x86\x48\x01\x65\x03\x04\x02\x01\x05\x00\x04\x20";
+    let padded = [&[0, 1][..], &[0xff; 330], info, &hash].concat();
+    let modulus = U3072::ONE
+        .shl(3069)
+        .wrapping_sub(&U3072::from_be_slice(&padded));
+    sigstruct.modulus.copy_from_slice(&modulus.to_le_bytes());
+    sigstruct
+        .signature
+        .copy_from_slice(&U3072::ONE.shl(1023).to_le_bytes());
+    sigstruct.q2[0] = 1;
+}
+
+impl Rig {
+    pub fn new() -> Self {
+        let capabilities = Capabilities {
+            xfrm: 0x2ff,
+            modes: Mode::GuestUser.bit() | Mode::Privileged.bit(),
+            linear_address_bits: 48,
+        };
+        // Whatever was in the region before must not reach an enclave.
+        let epc = frames(PAGES, 0xdead_dead_dead_dead);
+        Self {
+            sgx: Sgx::new(Epc::new(EPC, epc, frames(1, 0)), capabilities),
+            frames: epc,
+            next: AtomicU64::new(EPC),
+        }
+    }
+
+    pub fn fresh(&self) -> u64 {
+        self.next.fetch_add(PAGE, Relaxed)
+    }
+
+    pub fn frame(&self, physical: u64) -> &'static Frame {
+        &self.frames[((physical - EPC) / PAGE) as usize]
+    }
+
+    pub fn bytes(&self, physical: u64) -> Vec<u8> {
+        self.frame(physical)
+            .iter()
+            .flat_map(|word| word.load(Relaxed).to_le_bytes())
+            .collect()
+    }
+
+    pub fn create(&self, secs: &Secs) -> Enclave<'_> {
+        let page = self.fresh();
+        self.sgx.ecreate(page, secs).unwrap();
+        let mut log = [
+            &b"ECREATE\0"[..],
+            &secs.ssa_frame_size.to_le_bytes(),
+            &secs.size.to_le_bytes(),
+        ]
+        .concat();
+        log.resize(64, 0);
+        Enclave {
+            rig: self,
+            secs: page,
+            values: *secs,
+            pages: vec![],
+            tables: vec![],
+            log,
+        }
+    }
+
+    /// The standard enclave, before EINIT.
+    pub fn build(&self, secs: &Secs) -> Enclave<'_> {
+        let mut enclave = self.create(secs);
+        let regular = |rights| SecInfo::new(PageType::Reg, rights);
+        enclave
+            .add(
+                CODE,
+                regular(Rights::READ | Rights::EXECUTE),
+                &[0x90; 4096],
+                true,
+            )
+            .unwrap();
+        enclave
+            .add(
+                TCS,
+                SecInfo::new(PageType::Tcs, Rights::empty()),
+                &tcs_page(),
+                true,
+            )
+            .unwrap();
+        for address in [SSA, SSA + PAGE, DATA] {
+            enclave
+                .add(address, regular(RW), &[0; 4096], false)
+                .unwrap();
+        }
+        enclave
+    }
+
+    pub fn running(&self, secs: &Secs) -> Enclave<'_> {
+        let enclave = self.build(secs);
+        enclave.init(&enclave.sigstruct(Pins::default())).unwrap();
+        enclave
+    }
+}
+
+pub struct Enclave<'a> {
+    rig: &'a Rig,
+    pub secs: u64,
+    values: Secs,
+    /// Linear and physical addresses.
+    pub pages: Vec<(u64, u64)>,
+    pub tables: Vec<u64>,
+    /// What the SDM says that MRENCLAVE is the hash of.
+    log: Vec<u8>,
+}
+
+impl Enclave<'_> {
+    fn with_tables(&mut self, request: impl Fn() -> Result<(), Failure>) -> Result<(), Failure> {
+        loop {
+            match request() {
+                Err(NEED_PAGE) => self.tables.push(self.rig.fresh()),
+                result => return result,
+            }
+            self.rig
+                .sgx
+                .donate(self.secs, *self.tables.last().unwrap())
+                .unwrap();
+        }
+    }
+
+    pub fn add(
+        &mut self,
+        address: u64,
+        secinfo: SecInfo,
+        content: &[u8; 4096],
+        measure: bool,
+    ) -> Result<(), Failure> {
+        let (sgx, secs, page) = (&self.rig.sgx, self.secs, self.rig.fresh());
+        self.with_tables(|| sgx.eadd(secs, page, address, &secinfo, content, measure))?;
+        self.pages.push((address, page));
+        let offset = address - self.values.base;
+        self.log.extend(
+            [
+                &b"EADD\0\0\0\0"[..],
+                &offset.to_le_bytes(),
+                &secinfo.as_bytes()[..48],
+            ]
+            .concat(),
+        );
+        for (chunk, offset) in content
+            .chunks(256)
+            .zip((offset..).step_by(256))
+            .filter(|_| measure)
+        {
+            self.log
+                .extend([&b"EEXTEND\0"[..], &offset.to_le_bytes(), &[0; 48], chunk].concat());
+        }
+        Ok(())
+    }
+
+    pub fn add_buffer(&mut self, address: u64, frame: u64) -> Result<(), Failure> {
+        let (sgx, secs) = (&self.rig.sgx, self.secs);
+        self.with_tables(|| sgx.add_buffer(secs, address, frame))
+    }
+
+    pub fn at(&self, address: u64) -> u64 {
+        self.pages.iter().find(|page| page.0 == address).unwrap().1
+    }
+
+    pub fn sigstruct(&self, pins: Pins) -> SigStruct {
+        let mut sigstruct = SigStruct {
+            header: SigStruct::HEADER,
+            header2: SigStruct::HEADER2,
+            exponent: 3,
+            sw_defined: pins.to_sw_defined(),
+            misc_select: self.values.misc_select,
+            misc_mask: u32::MAX,
+            attributes: self.values.attributes,
+            attribute_mask: Attributes {
+                flags: u64::MAX,
+                xfrm: u64::MAX,
+            },
+            enclave_hash: Sha256::digest(&self.log).into(),
+            ..SigStruct::new_zeroed()
+        };
+        sign(&mut sigstruct);
+        sigstruct
+    }
+
+    pub fn init(&self, sigstruct: &SigStruct) -> Result<(), Failure> {
+        self.rig
+            .sgx
+            .einit(self.secs, sigstruct, Wishes::default(), |_, rights| {
+                rights.bits().into()
+            })
+    }
+}
+
+/// An application at an ENCLU for the standard TCS.
+pub fn caller() -> Registers {
+    let gprs = Gprs {
+        rbx: TCS,
+        rcx: AEP,
+        rsp: 0x7fff_0000,
+        rbp: 0x7fff_0040,
+        r12: 12,
+        r15: 15,
+        ..Gprs::default()
+    };
+    Registers {
+        gprs,
+        rip: 0x40_0000,
+        rflags: 0x202,
+    }
+}
