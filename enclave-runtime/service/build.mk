@@ -1,4 +1,4 @@
-# libsgx_tservice.a, and the empty archives that older Makefiles name.
+# libsgx_tservice.a, and both sides of the remote key exchange.
 
 TSERVICE_OUT := $(BUILD)/enclave-runtime/service
 TSERVICE_OBJECTS := $(patsubst enclave-runtime/service/src/%.c,$(TSERVICE_OUT)/%.o,\
@@ -11,7 +11,13 @@ $(TSERVICE_OUT)/%.o: enclave-runtime/service/src/%.c enclave-runtime/crypto/buil
 	@mkdir -p $(@D)
 	@$(CC) $(TCRYPTO_CFLAGS) -c $< -o $@
 
+$(TSERVICE_OUT)/%.o: enclave-runtime/service/key-exchange/%.c enclave-runtime/crypto/build.mk
+	@mkdir -p $(@D)
+	@$(CC) $(TCRYPTO_CFLAGS) -fPIC -Ienclave-runtime/service/src -c $< -o $@
+
 $(TSERVICE): $(TSERVICE_OBJECTS)
+$(SDK)/lib64/libsgx_tkey_exchange.a: $(TSERVICE_OUT)/trusted.o
+$(SDK)/lib64/libsgx_ukey_exchange.a: $(TSERVICE_OUT)/untrusted.o
 $(TSERVICE) $(KEY_EXCHANGE):
 	@mkdir -p $(@D) && rm -f $@
 	@$(AR) rcsD $@ $^

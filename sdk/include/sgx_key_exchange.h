@@ -1,5 +1,4 @@
-/* The messages of Intel's EPID key exchange, for sources that include this header and call none
- * of its functions. See sgx_tkey_exchange.h. */
+/* The messages of the key exchange with a remote party. See sgx_tkey_exchange.h. */
 #ifndef _SGX_KEY_EXCHANGE_H_
 #define _SGX_KEY_EXCHANGE_H_
 

@@ -1,10 +1,9 @@
 /* Local attestation, versions 1 and 2. docs/cryptography.md has the messages. */
+#include "agreement.h"
 #include "inside.h"
 #include "secret.h"
 #include "sgx_dh.h"
 #include "sgx_utils.h"
-
-#define KDF_AES_CMAC 1
 
 typedef enum { LA_V1, LA_V2 } version_t;
 typedef enum { ENDED, SEND_MSG1, AWAIT_MSG1, AWAIT_MSG2, AWAIT_MSG3 } step_t;
@@ -47,20 +46,6 @@ static sgx_report_data_t hash_pair(const void *first, const void *second)
     return digest;
 }
 
-/* NIST SP 800-108 in counter mode, for one block. */
-static void expand_key(const sgx_key_128bit_t *master, const char label[3], sgx_key_128bit_t *key)
-{
-    const uint8_t input[] = {1, label[0], label[1], label[2], 0, 128, 0};
-    sgx_rijndael128_cmac_msg(master, input, sizeof input, key);
-}
-
-static sgx_ecc_state_handle_t curve(void)
-{
-    sgx_ecc_state_handle_t handle; /* holds no resource, so it is not closed */
-    sgx_ecc256_open_context(&handle);
-    return handle;
-}
-
 static bool make_key_pair(session_t *session, sgx_ec256_public_t *public_key)
 {
     return sgx_ecc256_create_key_pair(&session->private_key, public_key, curve()) == SGX_SUCCESS;
@@ -68,17 +53,13 @@ static bool make_key_pair(session_t *session, sgx_ec256_public_t *public_key)
 
 static bool agree_on_keys(session_t *session, const sgx_ec256_public_t *peer)
 {
-    static const sgx_key_128bit_t salt;
     sgx_ec256_dh_shared_t shared;
     if (sgx_ecc256_compute_shared_dhkey(&session->private_key, peer, &shared, curve()))
         return false;
-    sgx_key_128bit_t master;
-    sgx_rijndael128_cmac_msg(&salt, shared.s, sizeof shared, &master);
-    expand_key(&master, "SMK", &session->mac_key);
-    expand_key(&master, "AEK", &session->session_key);
+    derive_key(&shared, "SMK", &session->mac_key);
+    derive_key(&shared, "AEK", &session->session_key);
     WIPE(session->private_key);
     WIPE(shared);
-    WIPE(master);
     return true;
 }
 
