@@ -4,6 +4,6 @@
 set -eu
 
 crypto/app vectors 1 <crypto/vectors.txt
-crypto/app vectors 29 <crypto/wycheproof.txt
+crypto/app vectors 41 <crypto/wycheproof.txt
 crypto/app interface
 crypto/app keygen 128

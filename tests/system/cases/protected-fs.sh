@@ -7,4 +7,4 @@ app=$PWD/protected-fs/app
 cd "$TMPDIR"
 motte exec --host-memory buffer -- "$app" streams
 "$app" tampering 97
-"$app" interruptions 11
+"$app" interruptions 17
