@@ -190,26 +190,7 @@ impl View {
     /// A P-enclave can write the former, but it has no host pages, so they are not read again.
     fn build_for_guest(&self, sources: &Sources, space: &Space, page_map: Tree) -> Option<Builder> {
         let (window, format) = (sources.window, &sources.nested);
-        let mut nested = Builder::new(self.part(0, NESTED_FRAMES), format.levels)?;
-        nested.graft(window, page_map, 0, TABLES_OFFSET, |entry| entry)?;
         let tables = self.part(NESTED_FRAMES, LINEAR_FRAMES);
-        nested.map(
-            sources.guest_root(),
-            tables.base,
-            LINEAR_FRAMES as u64 * PAGE,
-            1,
-            (format.page)(READ_WRITE),
-        )?;
-        if space.buffer_size == 0 {
-            nested.graft(
-                0,
-                sources.primary,
-                0,
-                sources.ram_top,
-                format.without_execute,
-            )?;
-        }
-
         let mut linear = Builder::new(
             Frames {
                 base: sources.guest_root(),
@@ -225,6 +206,32 @@ impl View {
             3,
             user_page(READ_WRITE),
         )?;
+
+        let mut nested = Builder::new(self.part(0, NESTED_FRAMES), format.levels)?;
+        nested.graft(window, page_map, 0, TABLES_OFFSET, |entry| entry)?;
+        // Frames not yet in use still tell what the last enclave touched, and ring 0 could look.
+        let is_shared = space.buffer_size == 0;
+        let reachable = if is_shared {
+            LINEAR_FRAMES
+        } else {
+            linear.used
+        };
+        nested.map(
+            sources.guest_root(),
+            tables.base,
+            reachable as u64 * PAGE,
+            1,
+            (format.page)(READ_WRITE),
+        )?;
+        if is_shared {
+            nested.graft(
+                0,
+                sources.primary,
+                0,
+                sources.ram_top,
+                format.without_execute,
+            )?;
+        }
         Some(linear)
     }
 }

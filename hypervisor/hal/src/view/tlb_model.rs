@@ -406,3 +406,35 @@ fn nothing_is_flushed_while_nothing_changes() {
         }
     }
 }
+
+#[test]
+fn a_privileged_enclave_cannot_read_the_tables_of_a_views_last_user() {
+    let world = &mut World::new(1);
+    let space = Space {
+        mode: Mode::Privileged,
+        buffer_size: PAGE,
+        ..world.enclaves[0].space
+    };
+    let last_users = 0xdead_0000;
+    world.memory[3]
+        .frames
+        .iter()
+        .for_each(|frame| crate::paging::fill(frame, last_users));
+    let view = world.cpus[0]
+        .views
+        .select(&world.sources, &space, Paging::default());
+    let tables = (0..LINEAR_FRAMES as u64).map(|table| world.sources.guest_root() + table * PAGE);
+    let reachable: Vec<_> = tables
+        .filter_map(|table| walk(&world.memory, view.nested_root(), table, &Some))
+        .collect();
+    assert!(!reachable.is_empty());
+    for mapping in reachable {
+        assert!(
+            world.memory[3]
+                .get(mapping.frame)
+                .unwrap()
+                .iter()
+                .all(|word| word.load(Relaxed) != last_users)
+        );
+    }
+}
