@@ -43,7 +43,8 @@ void print_line(const char *line)
 
 int main(int argc, char **argv)
 try {
-    Enclave enclave(std::filesystem::canonical("/proc/self/exe").replace_filename("enclave.signed.so"));
+    const auto folder = std::filesystem::canonical("/proc/self/exe").parent_path();
+    Enclave enclave(folder / "enclave.signed.so");
     std::vector<const char *> names(argv + 1, argv + argc);
     unsigned greetings = 0;
 

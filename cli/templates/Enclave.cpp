@@ -12,7 +12,8 @@ std::vector<std::string> greeted;
 unsigned greet(const char *name)
 try {
     greeted.emplace_back(name ? name : "stranger");
-    if (print_line(("Hello, " + greeted.back() + ", from inside an enclave!").c_str()) != SGX_SUCCESS)
+    const std::string line = "Hello, " + greeted.back() + ", from inside an enclave!";
+    if (print_line(line.c_str()) != SGX_SUCCESS)
         greeted.pop_back();
     return static_cast<unsigned>(greeted.size());
 } catch (const std::bad_alloc &) {

@@ -56,7 +56,7 @@ fn read_to_limit(source: impl Read) -> io::Result<Vec<u8>> {
 
 fn preprocess(path: &Path, text: &str) -> Result<String> {
     let failed = |cause| Error::in_file(path, format!("in the C preprocessor: {cause}"));
-    // `linux` and `unix` stay defined for #ifdef, but expand to themselves so that they can be names.
+    // `linux` and `unix` stay defined, but expand to themselves so that they can be names.
     let script = format!(
         "ulimit -t {} 2>/dev/null; ulimit -v {} 2>/dev/null; \
          exec \"$(command -v gcc || echo cc)\" -x c -E -w -fmax-errors=10 \

@@ -27,7 +27,7 @@ MOTTE_EDGE_FUNCTION int motte_edge_may_send(const void *own, size_t size)
     return size <= UINTPTR_MAX - (uintptr_t)own;
 }
 
-/* An honest enclave's blocks all fit in the buffer at once; overlapping ones could fill the heap. */
+/* An honest enclave's blocks fit in the buffer together; overlapping ones could fill the heap. */
 MOTTE_EDGE_FUNCTION int motte_edge_may_receive(motte_edge_call_t *call, const void *shared,
                                                size_t size)
 {

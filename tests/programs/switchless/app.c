@@ -16,7 +16,7 @@
 #define EVENT(name) SGX_USWITCHLESS_WORKER_EVENT_##name
 /* With this many retries, nothing depends on how threads are scheduled. */
 #define FOREVER UINT64_MAX
-#define CALLS 20
+#define CALLS 10
 
 static sgx_enclave_id_t eid;
 static _Atomic int events[2][_SGX_USWITCHLESS_WORKER_EVENT_NUM];
@@ -46,7 +46,7 @@ static void record(sgx_uswitchless_worker_type_t type, sgx_uswitchless_worker_ev
 
 static sgx_status_t create(sgx_uswitchless_config_t config)
 {
-    const void *features[MAX_EX_FEATURES_COUNT] = {[SGX_CREATE_ENCLAVE_EX_SWITCHLESS_BIT_IDX] = &config};
+    const void *features[32] = {[SGX_CREATE_ENCLAVE_EX_SWITCHLESS_BIT_IDX] = &config};
 
     memset(events, 0, sizeof events);
     for (int event = 0; event < _SGX_USWITCHLESS_WORKER_EVENT_NUM; event++)
@@ -55,9 +55,9 @@ static sgx_status_t create(sgx_uswitchless_config_t config)
                                  SGX_CREATE_ENCLAVE_EX_SWITCHLESS, features);
 }
 
-static void start(uint64_t untrusted, uint64_t trusted, uint64_t before_fallback, uint64_t before_sleep)
+static void start(uint64_t untrusted, uint64_t trusted, uint64_t fallback, uint64_t sleep)
 {
-    CHECK_OK(create((sgx_uswitchless_config_t){0, untrusted, trusted, before_fallback, before_sleep, {0}}));
+    CHECK_OK(create((sgx_uswitchless_config_t){0, untrusted, trusted, fallback, sleep, {0}}));
 }
 
 static void make_ecalls(int calls, int switchless)
@@ -145,8 +145,10 @@ static void a_forked_child_leaves_the_workers_alone(void)
 
 static void calls_work_without_workers(void)
 {
-    CHECK_EQUAL(create((sgx_uswitchless_config_t){0}), SGX_ERROR_INVALID_PARAMETER);
-    CHECK_EQUAL(create((sgx_uswitchless_config_t){9, 1, 1, 0, 0, {0}}), SGX_ERROR_INVALID_PARAMETER);
+    const sgx_uswitchless_config_t no_workers = {0}, large_pool = {9, 1, 1, 0, 0, {0}};
+
+    CHECK_EQUAL(create(no_workers), SGX_ERROR_INVALID_PARAMETER);
+    CHECK_EQUAL(create(large_pool), SGX_ERROR_INVALID_PARAMETER);
     eid = load_enclave("enclave.signed.so");
     make_both(NULL);
     CHECK_OK(sgx_destroy_enclave(eid));

@@ -2,7 +2,7 @@
 # suites: full
 # What `motte new` creates runs under the monitor, and says the same as in simulation.
 set -eu
-# shellcheck source=../lib.sh
+# shellcheck source=tests/system/lib.sh
 . "$TEST_LIB"
 
 for language in c c++ rust; do

@@ -2,7 +2,7 @@
 # suites: full modes
 # SQLite in an enclave gives the same rows as SQLite in a process.
 set -eu
-# shellcheck source=../lib.sh
+# shellcheck source=tests/system/lib.sh
 . "$TEST_LIB"
 
 program=sqlite/sqlite-enclave
@@ -19,9 +19,9 @@ SELECT name, round(avg(score), 6), rank() OVER (ORDER BY max(id)) FROM t GROUP B
 SELECT json_extract('{"a": [1, "é"]}', '$.a[1]'), NULL, date('2000-02-28', '+1 day');
 PRAGMA integrity_check
 END
-expected=$(sqlite/sqlite-native <"$TMPDIR/load.sql")
+native=$(sqlite/sqlite-native <"$TMPDIR/load.sql")
 expect_status 0 "$program" <"$TMPDIR/load.sql"
-expect_equal "the enclave's result" "$output" "$expected"
+expect_equal "the enclave's result" "$output" "$native"
 expect_output '^2000|2001000|101$' '^é||2000-02-29$' '^ok$'
 
 expect_status 1 "$program" "SELECT abs(unixepoch() - $(date +%s)) < 3600" 'SELECT * FROM absent'

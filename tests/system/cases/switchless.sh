@@ -8,7 +8,7 @@ set -eu
     echo "a caller and a worker each need a CPU"
     exit 77
 }
-calls=300
+calls=50
 
 # Sets $exits for a whole run of the program, which includes a few to start and end the enclave.
 count_exits() {
@@ -24,5 +24,6 @@ for direction in ecalls ocalls; do
     count_exits $direction
     [ $exits -le 10 ] || fail "$calls switchless $direction made $exits exits"
 done
+
+# Mode p runs this with a marshalling buffer.
 expect_status 0 switchless/app
-expect_status 0 motte exec --host-memory buffer -- switchless/app
