@@ -7,7 +7,6 @@ mod macros;
 
 pub mod attestation;
 pub mod call;
-pub mod delivery;
 pub mod hypercall;
 pub mod ioctl;
 pub mod launch;

@@ -115,6 +115,7 @@ fn root(
         thread.drop_storage();
     }
     thread.ensure_storage();
+    crate::privileged::refresh(thread);
     if kind == Kind::Root {
         start::construct_once();
     }

@@ -15,16 +15,16 @@ use crate::leaf::GATE;
 use crate::{address_of, ecall, exception, start, thread::Thread};
 
 /// The direction and alignment-check flags, which compiled code takes to be clear.
-const CLEAR_FLAGS: u64 = 1 << 10 | 1 << 18;
+pub const CLEAR_FLAGS: u64 = 1 << 10 | 1 << 18;
 /// The low half of an XSAVE mask for all state but PKRU, which holds rights and no data.
 pub const SCRUBBED_STATE: u32 = !(1 << 9);
 pub static DEFAULT_MXCSR: u32 = 0x1f80;
 
 /// An XSAVE area that puts every register in its initial state.
 #[repr(C, align(64))]
-struct InitialState([u32; 144]);
+pub struct InitialState([u32; 144]);
 
-static INITIAL_STATE: InitialState = {
+pub static INITIAL_STATE: InitialState = {
     let mut words = [0; 144];
     words[6] = DEFAULT_MXCSR;
     InitialState(words)

@@ -1,25 +1,28 @@
 //! The way from an exception to the enclave's handlers, and back.
 //!
-//! It starts with a [`Delivery`] record and a jump to `motte_exception_entry`. The monitor does
-//! both itself where it can. Otherwise the host enters with CSSA 1, and [`redirect`] arranges them
-//! for ERESUME. The entry saves all registers on the thread's own stack, runs the handlers and
-//! continues at the context that they leave. Handlers thus run with CSSA 0: they can make OCALLs
-//! and raise exceptions of their own.
+//! It starts with a description in the thread's [`Landing`] and a jump to
+//! `motte_exception_landing`. A P-enclave's own IDT does both. Otherwise the host enters with
+//! CSSA 1, and [`redirect`] arranges them for ERESUME. The landing code saves all registers on the
+//! thread's own stack, runs the handlers and continues at the context that they leave. Handlers
+//! thus run with CSSA 0: they can make OCALLs and raise exceptions of their own.
 
 use core::arch::global_asm;
 use core::cell::Cell;
 use core::mem::offset_of;
+use core::ops::Range;
+use core::sync::atomic::{Ordering, compiler_fence};
 
 use motte_abi::call::{CpuContext, Status, command};
-use motte_abi::delivery::{CLEARED_FLAGS, Delivery};
+use motte_abi::leaf::{Gate, OWN_EXCEPTIONS};
 use motte_abi::sgx::{ExInfo, GprSgx};
 use motte_abi::x86::vector::{GP, PF};
 
 use crate::entry::{self, DEFAULT_MXCSR, SCRUBBED_STATE};
+use crate::privileged::{self, user};
 use crate::{address_of, crash, handlers, image, leaf, start, thread::Thread};
 
 const RED_ZONE: usize = 128;
-/// Below the red zone, `motte_resume_context` parks RIP, RFLAGS and RDI.
+/// Below the red zone, the way back parks RIP, RFLAGS and RDI.
 const PARKING: usize = 24;
 /// What aligning the context and reaching a handler may take.
 const DISPATCH_STACK: usize = 320;
@@ -39,24 +42,31 @@ pub struct ExceptionInfo {
     reserved: u64,
 }
 
-/// What `motte_exception_entry` needs before it has a register or a stack to compute with.
+/// An exception on its way to the stack, and what the code needs to take it there before it has a
+/// register to compute with.
 #[repr(C)]
 pub struct Landing {
-    delivery: Cell<*mut Delivery>,
+    pub rax: Cell<u64>,
+    pub rip: Cell<u64>,
+    pub rflags: Cell<u64>,
+    pub exit_info: Cell<u64>,
+    pub error_code: Cell<u64>,
+    pub address: Cell<u64>,
+    /// Set until the fields above have been copied. A fault meanwhile is the end.
+    is_busy: Cell<bool>,
     /// The values of RSP that leave room on this thread's stack.
     lowest_rsp: Cell<usize>,
     highest_rsp: Cell<usize>,
     /// How far below RSP the [`ExceptionInfo`] goes.
     depth: Cell<usize>,
     entry_code: [Cell<usize>; 2],
-    rax: Cell<usize>,
 }
 
 const ABOVE_XSAVE: usize = RED_ZONE + PARKING;
 
 impl Landing {
-    pub fn prepare(&self, thread: &Thread) {
-        let (stack, code) = (thread.stack(), entry::switching_stacks());
+    pub fn prepare(&self, stack: Range<usize>) {
+        let code = entry::switching_stacks();
         self.depth
             .set(ABOVE_XSAVE + xsave_size() + size_of::<ExceptionInfo>());
         self.lowest_rsp
@@ -64,18 +74,11 @@ impl Landing {
         self.highest_rsp.set(stack.end);
         self.entry_code[0].set(code.start);
         self.entry_code[1].set(code.end);
-        let delivery = (thread.saved_state_end() - Delivery::FROM_FRAME_END) as *mut Delivery;
-        self.delivery.set(delivery);
-        // SAFETY: the record is in this thread's SSA frame.
-        unsafe {
-            (*delivery).handler = address_of!("motte_exception_entry") as u64;
-            (&raw mut (*delivery).armed).write_volatile(Delivery::ARMED);
-        }
     }
 }
 
 /// Enough for XSAVE's standard form. CPUID would say exactly, but only the host can ask it.
-fn xsave_size() -> usize {
+pub fn xsave_size() -> usize {
     match leaf::enabled_state() & u64::from(SCRUBBED_STATE) {
         0..8 => 832,
         8..256 => 2688,
@@ -104,11 +107,10 @@ pub extern "C" fn dispatch(
 
 fn redirect(thread: &Thread, saved: &mut GprSgx) -> Result<(), Status> {
     let landing = &thread.landing;
-    // SAFETY: the pointer is null or to this thread's record, and the thread is stopped.
-    let delivery = unsafe { landing.delivery.get().as_mut() }.ok_or(Status::ENCLAVE_CRASHED)?;
     if saved.rip == address_of!("motte_exception_refused") as u64 {
         // For the crash report.
-        saved.rip = delivery.rip;
+        (saved.rip, saved.gprs.rax) = (landing.rip.get(), landing.rax.get());
+        landing.is_busy.set(true);
     }
     if !thread.unhandled.get().is_null() {
         return Err(Status::UNHANDLED);
@@ -116,32 +118,57 @@ fn redirect(thread: &Thread, saved: &mut GprSgx) -> Result<(), Status> {
     if !start::is_running() || entry::switching_stacks().contains(&(saved.rip as usize)) {
         return Err(Status::ENCLAVE_CRASHED);
     }
+    if thread.ring0.kernel_rsp.get() != 0 {
+        return stop_ring_3(saved);
+    }
     if !(landing.lowest_rsp.get()..=landing.highest_rsp.get()).contains(&(saved.gprs.rsp as usize))
     {
         return Err(Status::STACK_OVERRUN);
     }
     // An interrupt leaves EXITINFO invalid, so the host cannot make up an exception.
-    if saved.exit_info & GprSgx::EXIT_VALID == 0 || delivery.armed != Delivery::ARMED {
+    if saved.exit_info & GprSgx::EXIT_VALID == 0
+        || landing.is_busy.get()
+        || is_landing(saved.rip as usize)
+    {
         return Err(Status::ENCLAVE_CRASHED);
     }
-    let details = match saved.exit_info as u8 {
-        // SAFETY: EXINFO follows the record. These two are valid only where MISCSELECT has it.
-        GP | PF => unsafe { landing.delivery.get().add(1).cast::<ExInfo>().read() },
-        _ => ExInfo::default(),
+    // SAFETY: EXINFO lies just below GPRSGX. Only #GP and #PF use it.
+    let details = unsafe {
+        (thread.saved_state_end() as *const GprSgx)
+            .sub(1)
+            .cast::<ExInfo>()
+            .sub(1)
+            .read()
     };
-    let (rflags, rip, exit_info) = (saved.rflags, saved.rip, saved.exit_info.into());
-    *delivery = Delivery {
-        armed: 0,
-        handler: delivery.handler,
-        rflags,
-        rip,
-        exit_info,
-        details,
-    };
-    saved.rip = delivery.handler;
-    saved.rflags &= !CLEARED_FLAGS;
-    // One exception is handled once.
-    saved.exit_info = 0;
+    landing.rax.set(saved.gprs.rax);
+    landing.rip.set(saved.rip);
+    landing.rflags.set(saved.rflags);
+    // Taking it means that one exception is handled once.
+    landing
+        .exit_info
+        .set(core::mem::take(&mut saved.exit_info).into());
+    landing.error_code.set(details.error_code.into());
+    landing.address.set(details.address);
+    saved.rip = address_of!("motte_exception_landing") as u64;
+    saved.rflags &= !entry::CLEAR_FLAGS;
+    Ok(())
+}
+
+/// Whether the fields of the [`Landing`] may be in use at `rip`, before it is marked as busy.
+fn is_landing(rip: usize) -> bool {
+    rip == address_of!("motte_exception_landing") || user::switching_rings()[1].contains(&rip)
+}
+
+/// Ring 3 has done something that only the monitor hears of, such as setting the trap flag. It
+/// gets a page fault at address 0, which ends its run. Its registers choose nothing here.
+fn stop_ring_3(saved: &mut GprSgx) -> Result<(), Status> {
+    if user::switching_rings()
+        .iter()
+        .any(|code| code.contains(&(saved.rip as usize)))
+    {
+        return Err(Status::ENCLAVE_CRASHED);
+    }
+    saved.rip = 0;
     Ok(())
 }
 
@@ -149,38 +176,36 @@ fn redirect(thread: &Thread, saved: &mut GprSgx) -> Result<(), Status> {
 /// dealt with the exception.
 unsafe extern "C" fn handle(info: *mut ExceptionInfo) {
     let thread = Thread::current();
-    let record = thread.landing.delivery.get();
-    let xsave_size = thread
-        .landing
-        .depth
-        .get()
-        .wrapping_sub(ABOVE_XSAVE + size_of::<ExceptionInfo>());
-    // SAFETY: the record is this thread's, and stays as it is until it is armed again. The entry
-    // code has made room for `info`.
+    let landing = &thread.landing;
+    let exit_info = landing.exit_info.get() as u32;
+    let vector = exit_info as u8;
+    let details = ExInfo {
+        address: if vector == PF {
+            landing.address.get()
+        } else {
+            0
+        },
+        error_code: if matches!(vector, GP | PF) {
+            landing.error_code.get() as u32
+        } else {
+            0
+        },
+        reserved: 0,
+    };
+    // SAFETY: the landing code has made room for `info`.
     let is_handled = unsafe {
-        let Delivery {
-            rflags,
-            rip,
-            exit_info,
-            details,
-            ..
-        } = record.read_volatile();
-        (&raw mut (*record).armed).write_volatile(Delivery::ARMED);
-        info.write(ExceptionInfo {
-            context: CpuContext {
-                gprs: (*info).context.gprs,
-                rflags,
-                rip,
-            },
-            vector: exit_info as u32 & 0xff,
-            kind: exit_info as u32 >> 8 & 7,
-            details,
-            valid: 1,
-            aex_mitigation: 0,
-            xsave_size: xsave_size as u64,
-            reserved: 0,
-        });
-        handlers::motte_run_exception_handlers(info)
+        let info = &mut *info;
+        (info.context.rflags, info.context.rip) = (landing.rflags.get(), landing.rip.get());
+        (info.vector, info.kind, info.details) = (vector.into(), exit_info >> 8 & 7, details);
+        (info.valid, info.aex_mitigation, info.reserved) = (1, 0, 0);
+        info.xsave_size = landing
+            .depth
+            .get()
+            .wrapping_sub(ABOVE_XSAVE + size_of::<ExceptionInfo>())
+            as u64;
+        compiler_fence(Ordering::SeqCst);
+        landing.is_busy.set(false);
+        privileged::handles(thread, info) || handlers::run(info)
     };
     if !is_handled {
         thread.unhandled.set(info);
@@ -208,21 +233,33 @@ global_asm!(
     .endm
 
     .text
-    .global motte_exception_entry, motte_exception_refused, motte_resume_context
-    .hidden motte_exception_entry, motte_exception_refused, motte_resume_context
+    .global motte_exception_landing, motte_exception_refused
+    .hidden motte_exception_landing, motte_exception_refused
 
-    // The record is disarmed, so this fault goes to the host and ends in `redirect`.
+    // A last fault, which must reach the host even if the thread has an IDT.
 .Lrefuse:
-    mov rax, fs:[{rax}]
+    cmp dword ptr fs:[{owned}], 0
+    je .Ldisowned
+    mov eax, {own_exceptions}
+    xor ebx, ebx
+    cmp byte ptr [rip + {gate}], {gate_vmmcall}
+    jne .Ldisown_on_intel
+    vmmcall
+    jmp .Ldisowned
+.Ldisown_on_intel:
+    vmcall
+.Ldisowned:
 motte_exception_refused:
     ud2
 
-    .type motte_exception_entry, @function
-motte_exception_entry:
+    // All registers but RAX, RIP and RFLAGS are as the exception left them.
+    .type motte_exception_landing, @function
+motte_exception_landing:
     .cfi_startproc
     .cfi_signal_frame
     .cfi_undefined rip
-    mov fs:[{rax}], rax
+    xor byte ptr fs:[{is_busy}], 1
+    jz .Lrefuse
     cmp byte ptr [rip + {state}], {running}
     jne .Lrefuse
     cmp rsp, fs:[{lowest_rsp}]
@@ -230,8 +267,7 @@ motte_exception_entry:
     cmp rsp, fs:[{highest_rsp}]
     ja .Lrefuse
     // In the entry code RSP may be the host's choice, even if it points into this stack.
-    mov rax, fs:[{delivery}]
-    mov rax, [rax + {delivered_rip}]
+    mov rax, fs:[{landing_rip}]
     cmp rax, fs:[{entry_code}]
     jb .Lland
     cmp rax, fs:[{entry_code} + 8]
@@ -265,8 +301,6 @@ motte_exception_entry:
     .cfi_endproc
 
     // Continues at the ExceptionInfo in RDI, and leaves the red zone of its stack alone.
-    .type motte_resume_context, @function
-motte_resume_context:
     mov eax, {vector_state}
     mov edx, -1
     xrstor64 [rdi + {xsave}]
@@ -285,13 +319,17 @@ motte_resume_context:
     popfq
     ret {red_zone}
     "#,
-    delivery = const offset_of!(Thread, landing.delivery),
+    is_busy = const offset_of!(Thread, landing.is_busy),
+    owned = const offset_of!(Thread, ring0.owned),
+    own_exceptions = const OWN_EXCEPTIONS,
+    gate_vmmcall = const Gate::Vmmcall as u8,
+    gate = sym leaf::GATE,
     lowest_rsp = const offset_of!(Thread, landing.lowest_rsp),
     highest_rsp = const offset_of!(Thread, landing.highest_rsp),
     depth = const offset_of!(Thread, landing.depth),
     entry_code = const offset_of!(Thread, landing.entry_code),
     rax = const offset_of!(Thread, landing.rax),
-    delivered_rip = const offset_of!(Delivery, rip),
+    landing_rip = const offset_of!(Thread, landing.rip),
     vector_state = const SCRUBBED_STATE,
     xsave = const size_of::<ExceptionInfo>(),
     xsave_header = const XSAVE_HEADER,

@@ -7,9 +7,9 @@ use core::sync::atomic::{AtomicBool, Ordering};
 
 use crate::{exception::ExceptionInfo, services::is_within};
 
-const CONTINUE_EXECUTION: c_int = -1;
+pub const CONTINUE_EXECUTION: c_int = -1;
 
-type Handler = unsafe extern "C" fn(*mut ExceptionInfo) -> c_int;
+pub type Handler = unsafe extern "C" fn(*mut ExceptionInfo) -> c_int;
 type Link = Option<NonNull<Node>>;
 
 struct Node {
@@ -93,6 +93,7 @@ extern "C" fn sgx_register_exception_handler(first: c_int, handler: Option<Handl
             })
         };
     });
+    crate::privileged::own_sgx_exceptions();
     Some(node)
 }
 
@@ -116,8 +117,7 @@ extern "C" fn sgx_unregister_exception_handler(handle: *mut Node) -> c_int {
 /// # Safety
 ///
 /// `info` is a complete `sgx_exception_info_t`.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn motte_run_exception_handlers(info: *mut ExceptionInfo) -> bool {
+pub unsafe fn run(info: *mut ExceptionInfo) -> bool {
     let mut last = i64::MIN;
     while let Some((handler, rank)) = with_chain(|chain| {
         // SAFETY: the chain owns its nodes.

@@ -7,7 +7,7 @@ use core::sync::atomic::{AtomicU8, Ordering};
 use motte_abi::call::{Status, exit};
 use motte_abi::leaf::{EGETKEY, EREPORT, Gate, SETTINGS};
 use motte_abi::settings::{Mode, Pins, Settings};
-use motte_abi::sgx::{Attributes, Report, ReportData, TargetInfo};
+use motte_abi::sgx::{Attributes, Report, ReportData, Secs, TargetInfo};
 
 use crate::{SIMULATION, entry, image, services::is_outside};
 
@@ -17,6 +17,7 @@ pub static GATE: AtomicU8 = AtomicU8::new(Gate::Enclu as u8);
 /// What the monitor has said about this enclave.
 pub struct Identity {
     pub is_debug: bool,
+    pub has_exception_info: bool,
 
     pub xfrm: u64,
     pub mode: Mode,
@@ -26,6 +27,7 @@ pub struct Identity {
 
 static mut IDENTITY: Identity = Identity {
     is_debug: false,
+    has_exception_info: false,
 
     xfrm: 0,
     mode: Mode::GuestUser,
@@ -49,7 +51,7 @@ pub fn enabled_state() -> u64 {
 /// # Safety
 ///
 /// The operands are those that the leaf asks for.
-unsafe fn enclu(mut registers: [usize; 4]) -> [usize; 4] {
+pub unsafe fn enclu(mut registers: [usize; 4]) -> [usize; 4] {
     if SIMULATION {
         if entry::call_host(
             exit::SIMULATE_LEAF,
@@ -152,6 +154,7 @@ pub fn learn_settings() -> Result<(), Status> {
     let identity = Identity {
         is_debug: report.attributes.flags & Attributes::DEBUG != 0,
 
+        has_exception_info: report.misc_select & Secs::MISC_EXINFO != 0,
         xfrm: report.attributes.xfrm,
         mode: settings.mode,
         buffer_base,

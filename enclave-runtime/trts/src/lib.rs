@@ -13,6 +13,7 @@ mod handlers;
 mod image;
 mod leaf;
 mod ocall;
+mod privileged;
 mod services;
 mod start;
 mod thread;

@@ -31,7 +31,9 @@ pub fn is_within(address: usize, size: usize) -> bool {
 
 pub fn is_outside(address: usize, size: usize) -> bool {
     let limit = image::layout().enclave_size as usize;
-    offsets(address, size).is_some_and(|(first, last)| limit <= first && first <= last)
+    // The upper half is never the host's. A P-enclave keeps aliases of its own pages there.
+    (address | address.wrapping_add(size) | size) >> 63 == 0
+        && offsets(address, size).is_some_and(|(first, last)| limit <= first && first <= last)
 }
 
 #[unsafe(no_mangle)]

@@ -7,6 +7,7 @@ use core::ptr;
 use motte_abi::layout::{CONTROL_PAGE_BELOW_TCS, SSA_ABOVE_TCS};
 
 use crate::exception::{ExceptionInfo, Landing};
+use crate::privileged::descriptors::Ring0;
 use crate::{address_of, crash, ecall::Frame, image, services};
 
 /// The start of the page that FS points to. It is measured, and zero at first.
@@ -30,6 +31,7 @@ pub struct Thread {
     /// The exception that crashed the enclave because no handler wanted it.
     pub unhandled: Cell<*const ExceptionInfo>,
     pub landing: Landing,
+    pub ring0: Ring0,
     has_storage: Cell<bool>,
 }
 
@@ -50,7 +52,7 @@ impl Thread {
         if self.this.get().is_null() {
             core::hint::cold_path();
             self.this.set(self);
-            self.landing.prepare(self);
+            self.landing.prepare(self.stack());
             // The zero byte stops string functions from copying or revealing the canary.
             self.canary
                 .set(services::random().unwrap_or_else(|| crash::abort()) << 8);

@@ -36,7 +36,8 @@ static void check_crashes(void)
     check_report(ABORT, 1, "it called abort");
     check_report(INVALID_OPCODE, 0, "invalid instruction");
     check_report(BREAKPOINT, 0, "breakpoint");
-    check_report(NULL_CALL, 0, "bad memory access");
+    check_report(NULL_CALL, 0, "0x0, outside the enclave");
+    check_report(NULL_WRITE, 0, "bad memory access at 0x0");
     const char *message = crash("enclave.signed.so", 1, OVERFLOW, 1, SGX_ERROR_STACK_OVERRUN);
     CHECK_CONTAINS(message, "<StackMaxSize>");
     CHECK_CONTAINS(message, "deepen+");

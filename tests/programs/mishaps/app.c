@@ -1,4 +1,5 @@
-/* A bystander enclave keeps its state while others crash, loop, are killed, and fill the EPC. */
+/* app [fill]: a bystander enclave keeps its state while others crash, loop, are killed, and fill
+ * the EPC. */
 #include <motte_buffer.h>
 #include <pthread.h>
 #include <signal.h>
@@ -53,7 +54,16 @@ static void be_killed_while_loading(void)
         STDERR_OF(sgx_create_enclave(enclave_path("huge.signed.so"), 1, NULL, NULL, &victim, NULL));
 }
 
-int main(void)
+static void fill_the_epc(void)
+{
+    sgx_status_t status;
+    const char *path = enclave_path("huge.signed.so");
+    const char *message = STDERR_OF(status = sgx_create_enclave(path, 1, NULL, NULL, &victim, NULL));
+    CHECK_CONTAINS(message, "(EPC) is full");
+    CHECK_EQUAL(status, SGX_ERROR_OUT_OF_EPC);
+}
+
+int main(int count, char **arguments __attribute__((unused)))
 {
     sgx_status_t status;
     bystander = load_enclave("enclave.signed.so");
@@ -69,10 +79,8 @@ int main(void)
     CHECK_EQUAL(in_child(be_killed_while_loading), -SIGALRM);
     check_bystander();
 
-    const char *path = enclave_path("huge.signed.so");
-    const char *message = STDERR_OF(status = sgx_create_enclave(path, 1, NULL, NULL, &victim, NULL));
-    CHECK_CONTAINS(message, "(EPC) is full");
-    CHECK_EQUAL(status, SGX_ERROR_OUT_OF_EPC);
+    if (count > 1)
+        fill_the_epc();
     CHECK_EQUAL(RESULT_OF(load_enclave("enclave.signed.so"), next_count), 1);
     check_bystander();
     return 0;

@@ -3,9 +3,7 @@
  * it runs outside the enclave, or in simulation. */
 #include <elf.h>
 #include <motte_buffer.h>
-#include <pthread.h>
 #include <sched.h>
-#include <semaphore.h>
 #include <signal.h>
 #include <sys/ptrace.h>
 #include <sys/uio.h>
@@ -13,13 +11,13 @@
 #include "harness.h"
 #include "secrecy_u.h"
 
-enum { INTERRUPTIONS = 2000, GLANCES = 20, STATE_WORDS = 2048 };
+enum { INTERRUPTIONS = 2000, PERIOD = 200, GLANCES = 20, STATE_WORDS = 2048 };
 enum { GENERAL = 1, VECTOR = 2 };
 
 static sgx_enclave_id_t enclave;
 static struct control *control;
-static sem_t handled;
-static volatile int seen, interruptions, moves;
+static volatile int seen, wanted, interruptions, moves;
+static cpu_set_t allowed;
 
 /* Compares without ever holding the secret. */
 static int holds_secret(const void *memory, size_t size)
@@ -51,52 +49,49 @@ static void prepare(uint64_t limit)
     seen = interruptions = moves = 0;
 }
 
+static void move_to_next_cpu(void)
+{
+    const int before = sched_getcpu();
+    int cpu = before;
+    do
+        cpu = (cpu + 1) % CPU_SETSIZE;
+    while (!CPU_ISSET(cpu, &allowed));
+    cpu_set_t next;
+    CPU_ZERO(&next);
+    CPU_SET(cpu, &next);
+    sched_setaffinity(0, sizeof next, &next);
+    moves += sched_getcpu() != before;
+}
+
 static void on_signal(int signal __attribute__((unused)), siginfo_t *info __attribute__((unused)),
                       void *context)
 {
-    static int last_cpu;
     const mcontext_t *machine = &((ucontext_t *)context)->uc_mcontext;
     /* The kernel says at this offset how large the XSAVE area is. */
     const size_t size = ((const uint32_t *)machine->fpregs)[480 / 4];
     seen |= holds_secret(machine->gregs, sizeof machine->gregs) * GENERAL;
     seen |= holds_secret(machine->fpregs, size) * VECTOR;
-    interruptions += control->is_running;
-    moves += sched_getcpu() != last_cpu;
-    last_cpu = sched_getcpu();
-    sem_post(&handled);
+    /* An emulator may need longer to get back to the computation. Then it is given more time. */
+    static uint64_t last_round, period = PERIOD;
+    const int has_advanced = control->is_running && control->rounds != last_round;
+    last_round = control->rounds;
+    period = has_advanced ? period - period / 16 : period + period / 4 + 4;
+    period = period < 100000 ? period : 100000;
+    if (has_advanced && ++interruptions % 16 == 0)
+        move_to_next_cpu();
+    if (interruptions < wanted)
+        ualarm(period, 0);
+    else
+        control->limit = 0;
 }
 
-static pthread_t worker;
-static cpu_set_t allowed;
-
-static void *harass(void *count)
+static uint64_t under_signals(uint64_t (*run)(void), int count)
 {
-    for (int cpu = 0; interruptions < (long)count;) {
-        if (interruptions % 8 == 0) {
-            cpu_set_t next;
-            do
-                cpu = (cpu + 1) % CPU_SETSIZE;
-            while (!CPU_ISSET(cpu, &allowed));
-            CPU_ZERO(&next);
-            CPU_SET(cpu, &next);
-            CHECK(pthread_setaffinity_np(worker, sizeof next, &next) == 0);
-        }
-        usleep(20);
-        pthread_kill(worker, SIGUSR1);
-        sem_wait(&handled);
-    }
-    control->limit = 0;
-    return NULL;
-}
-
-static uint64_t under_signals(uint64_t (*run)(void), long count)
-{
-    pthread_t helper;
     prepare(UINT64_MAX);
-    worker = pthread_self();
-    CHECK(pthread_create(&helper, NULL, harass, (void *)count) == 0);
+    wanted = count;
+    ualarm(PERIOD, 0);
     const uint64_t result = run();
-    CHECK(pthread_join(helper, NULL) == 0 && sched_setaffinity(0, sizeof allowed, &allowed) == 0);
+    CHECK(sched_setaffinity(0, sizeof allowed, &allowed) == 0);
     return result;
 }
 
@@ -146,7 +141,7 @@ int main(int count, char **arguments __attribute__((unused)))
 {
     const int exposed = count > 1 ? GENERAL | VECTOR : 0;
     const struct sigaction action = {.sa_sigaction = on_signal, .sa_flags = SA_SIGINFO};
-    CHECK(sigaction(SIGUSR1, &action, NULL) == 0 && sem_init(&handled, 0, 0) == 0);
+    CHECK(sigaction(SIGALRM, &action, NULL) == 0);
     CHECK(sched_getaffinity(0, sizeof allowed, &allowed) == 0);
     CHECK_OK(sgx_create_enclave(enclave_path("enclave.signed.so"), 0, NULL, NULL, &enclave, NULL));
     control = motte_buffer_alloc(enclave, sizeof *control);
@@ -161,7 +156,7 @@ int main(int count, char **arguments __attribute__((unused)))
     const uint64_t result = under_signals(run_inside, INTERRUPTIONS), rounds = control->rounds;
     printf("%lu rounds, %d interruptions, %d moves\n", rounds, interruptions, moves);
     CHECK_EQUAL(seen, exposed);
-    CHECK(rounds > 0 && (CPU_COUNT(&allowed) == 1 || moves > INTERRUPTIONS / 16));
+    CHECK(rounds > 0 && (CPU_COUNT(&allowed) == 1 || moves == INTERRUPTIONS / 16));
     prepare(rounds);
     CHECK_EQUAL(run_outside(), result);
 

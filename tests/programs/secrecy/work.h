@@ -36,6 +36,7 @@ __attribute__((target("avx2"))) static inline uint64_t work(struct control *cont
     for (; round < control->limit; round++) {
         __asm__ volatile("" : "+r"(general), "+x"(vector) : : "memory");
         control->is_running = 1;
+        control->rounds = round;
         for (int step = 0; step < 64; step++) {
             hash = (hash ^ general ^ hash >> 29) * 0x9e3779b97f4a7c15 + round;
             lanes = ((lanes << 7 | lanes >> 57) ^ vector) + hash;

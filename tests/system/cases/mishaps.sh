@@ -6,5 +6,6 @@ set -eu
 
 free=$(status_field epc_free_pages)
 [ "$free" -gt 0 ] || fail "no EPC is free"
-mishaps/app
+# Filling the EPC is slow, and ends before a mode is chosen.
+if [ "$TEST_MODE" = gu ]; then mishaps/app fill; else mishaps/app; fi
 expect_equal "free EPC" "$(status_field epc_free_pages)" "$free"

@@ -1,0 +1,61 @@
+/* app:             the privileged library, in mode p.
+ * app unavailable: it refuses to work elsewhere.
+ * app count:       what a fault costs; in instructions, under `motte vm --icount`. */
+#include <pthread.h>
+#include <signal.h>
+
+#include "harness.h"
+#include "privileged_u.h"
+
+static sgx_enclave_id_t enclave;
+
+static void *write_on_other_tcs(void *unused __attribute__((unused)))
+{
+    return (void *)(long)RESULT_OF(enclave, write_page);
+}
+
+static void check_other_thread(long expected)
+{
+    pthread_t thread;
+    void *faults;
+    CHECK(pthread_create(&thread, NULL, write_on_other_tcs, NULL) == 0 && pthread_join(thread, &faults) == 0);
+    CHECK_EQUAL(faults, expected);
+}
+
+int main(int count, char **arguments)
+{
+    if (count > 1 && strcmp(arguments[1], "unavailable") == 0)
+        return RESULT_OF(load_enclave("enclave.signed.so"), check_unavailable);
+    enclave = load_enclave("enclave.p.signed.so");
+
+    /* A fault that reached Linux would now kill this process. */
+    sigset_t all, usual;
+    CHECK(sigfillset(&all) == 0 && pthread_sigmask(SIG_SETMASK, &all, &usual) == 0);
+    const int invalid_opcode = RESULT_OF(enclave, count_invalid_opcodes, 1000);
+    const int barrier = RESULT_OF(enclave, count_barrier_faults, 1000);
+    CHECK(invalid_opcode > 0 && barrier > 0);
+    if (count > 1)
+        return printf("#UD %d\nwrite barrier %d\n", invalid_opcode, barrier) < 0;
+
+    CHECK_EQUAL(RESULT_OF(enclave, check_protection), 0);
+    CHECK_EQUAL(RESULT_OF(enclave, check_aliases), 0);
+    CHECK_EQUAL(RESULT_OF(enclave, check_dirty_bits), 0);
+    CHECK_EQUAL(RESULT_OF(enclave, check_refusals), 0);
+    CHECK_EQUAL(RESULT_OF(enclave, check_interrupts), 0);
+    for (int round = 0; round < 2; round++) {
+        CHECK_OK(protect_page(enclave));
+        check_other_thread(1);
+        check_other_thread(0);
+    }
+    CHECK_EQUAL(RESULT_OF(enclave, check_system_calls), 0);
+    CHECK_EQUAL(RESULT_OF(enclave, check_confinement), 0);
+    CHECK(pthread_sigmask(SIG_SETMASK, &usual, NULL) == 0);
+    CHECK_EQUAL(RESULT_OF(enclave, check_hostile_state), 0);
+
+    sgx_status_t status;
+    const char *message = STDERR_OF(status = touch_nothing(enclave));
+    CHECK_CONTAINS(message, "bad memory access at 0xffff8");
+    CHECK_CONTAINS(message, "touch_nothing");
+    CHECK_EQUAL(status, SGX_ERROR_ENCLAVE_CRASHED);
+    return 0;
+}

@@ -1,0 +1,1 @@
+privileged.in_simulation := ./app unavailable
