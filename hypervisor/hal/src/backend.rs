@@ -61,6 +61,15 @@ pub(crate) struct Segment {
 
 impl Segment {
     const LONG: u16 = 1 << 9;
+    pub const BUSY_TSS: u16 = 0x8b;
+
+    /// VMX enters only with a busy TSS in TR, and this one is too short to be used.
+    pub const NO_TASK: Self = Self {
+        selector: 0,
+        attributes: Self::BUSY_TSS,
+        limit: 0,
+        base: 0,
+    };
 
     /// Flat 64-bit code, for the ring in the selector's low bits.
     pub const fn code(selector: u16) -> Self {
@@ -139,6 +148,7 @@ pub(crate) struct GuestMemory {
 /// What all CPUs' back ends are made from.
 pub(crate) struct Setup<'a> {
     pub primary_root: u64,
+    pub nested_levels: u32,
     /// An enclave's CR3, unless it has loaded its own.
     pub guest_root: u64,
     pub guest_cr4: u64,
@@ -175,6 +185,9 @@ pub(crate) trait Backend {
     /// # Safety
     /// `linux` is this CPU's state, interrupts are off, and [`Vendor::check`] has passed.
     unsafe fn take_over(&mut self, linux: &LinuxState, host: &'static Host) -> Result<(), Refusal>;
+
+    /// Erases what the last GU- or P-enclave left. None runs afterwards.
+    fn wipe(&mut self);
 
     /// Turns virtualization off, and loads the primary VM's state into the CPU but for
     /// CR4 and what IRET loads.

@@ -23,6 +23,11 @@ use crate::x86::{self, cr4};
 /// In a value for CR3: keep the PCID's translations.
 const KEEP_TLB: u64 = 1 << 63;
 
+/// What a HU-enclave's CR3 holds beside its root. PCID 0 is the monitor's.
+pub(crate) const fn pcid_bits(tag: u32, flush: bool) -> u64 {
+    (tag as u64 + 1) | if flush { 0 } else { KEEP_TLB }
+}
+
 /// Dropping it gives the application its XCR0 and PKRU back.
 pub struct EnclaveMode<'a> {
     pub registers: &'a mut Registers,
@@ -150,7 +155,7 @@ impl EnclaveMode<'_> {
         let (controls, apic) = (self.host.controls, self.host.apic);
         let (mut enclave_cr3, mut host_cr3) = (self.view.linear_root(), controls.cr3.load(Relaxed));
         if controls.cr4 & cr4::PCIDE != 0 {
-            enclave_cr3 |= u64::from(self.view.tag + 1) | if flush { 0 } else { KEEP_TLB };
+            enclave_cr3 |= pcid_bits(self.view.tag, flush);
             host_cr3 |= KEEP_TLB;
         }
         // IRET would fault in ring 0. Only the last bytes of the lower half can lead here.
@@ -228,11 +233,7 @@ impl EnclaveMode<'_> {
     ) {
         if thread.last_run == 0 {
             thread.cr3 = self.machine.sources.guest_root();
-            // VMX enters only with a busy TSS in TR, and this one is too short to be used.
-            thread.tr = Segment {
-                attributes: 0x8b,
-                ..Segment::default()
-            };
+            thread.tr = Segment::NO_TASK;
         }
         self.view
             .continue_thread(core::mem::replace(&mut thread.last_run, self.run), self.run);

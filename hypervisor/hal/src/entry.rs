@@ -16,6 +16,7 @@ use motte_abi::status::LogChunk;
 use motte_abi::x86::{Registers, rflags};
 
 use crate::Monitor;
+use crate::backend::Exit;
 use crate::cpu::Cpu;
 use crate::host::STACK_SIZE;
 use crate::linux::LinuxState;
@@ -155,7 +156,6 @@ unsafe extern "sysv64" fn start_cpu(_step: u64, index: usize, frame: &CallFrame)
     if let Err(refusal) = taken {
         return refuse(refusal);
     }
-    machine.cpus_inside.fetch_add(1, Relaxed);
     // SAFETY: the host's table maps the image, the stack and `cpu` where the loader's does.
     unsafe {
         asm!(
@@ -168,10 +168,20 @@ unsafe extern "sysv64" fn start_cpu(_step: u64, index: usize, frame: &CallFrame)
 
 extern "sysv64" fn serve(cpu: &mut Cpu) -> ! {
     x86::flush_host_tlb();
-    let machine = Machine::get();
+    let (machine, at_launch) = (Machine::get(), cpu.registers);
+    // The loader runs CPUID at once, so until this first exit Linux is as trusted as it was.
+    // Any other exit can be ignored here, since it comes again.
+    if cpu.run_primary() == Exit::Shutdown {
+        cpu.registers = at_launch;
+        cpu.registers.gprs.rax = refuse(Refusal::EntryFailed);
+        // SAFETY: no enclave can exist before this CPU is counted, and the loader wipes the keys.
+        unsafe { return_to_linux(cpu) }
+    }
+    machine.cpus_inside.fetch_add(1, Relaxed);
     MOTTE_MONITOR.run(cpu);
     // A CPU that is back with Linux can read all memory, so none goes before all have wiped.
     cpu.vectors.wipe();
+    cpu.backend.wipe();
     cpu.host.wipe_event_stacks();
     wipe_stack_below(cpu.host.stack_top - STACK_SIZE);
     machine.cpus_inside.fetch_sub(1, AcqRel);

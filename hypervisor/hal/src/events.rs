@@ -86,10 +86,19 @@ global_asm!(
     "    ret",
 
     // From the monitor. An NMI on the way into ring 3 calls the entry off, or else it would
-    // wait for the enclave's next exit.
+    // wait for the enclave's next exit. So does one on the way into a guest of VMX.
     "6:  cmp byte ptr [rsp + 8], {nmi_vector}",
     "    jne 7f",
-    "    lea rax, [rip + motte_ring3_window]",
+    "    lea rax, [rip + motte_vmx_window]",
+    "    cmp [rsp + 8 + {rip}], rax",
+    "    jb 22f",
+    "    lea rax, [rip + motte_vmx_window_end]",
+    "    cmp [rsp + 8 + {rip}], rax",
+    "    jae 22f",
+    "    lea rax, [rip + motte_vmx_call_off]",
+    "    mov [rsp + 8 + {rip}], rax",
+    "    jmp 8f",
+    "22: lea rax, [rip + motte_ring3_window]",
     "    sub rax, [rsp + 8 + {rip}]",
     "    neg rax",
     "    cmp rax, offset ring3_window_size",

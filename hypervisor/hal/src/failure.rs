@@ -34,6 +34,14 @@ impl fmt::Write for Serial {
     }
 }
 
+/// Logs why a guest cannot run, and says so on the serial port too, in case a reset follows.
+#[cold]
+pub(crate) fn report(reason: fmt::Arguments) {
+    log::error!("{reason}");
+    // The port has no errors to report.
+    let _ = fmt::write(&mut Serial, format_args!("\r\nmotte: {reason}\r\n"));
+}
+
 pub fn halt() -> ! {
     loop {
         // SAFETY: stopping the CPU breaks nothing.

@@ -1,6 +1,6 @@
 //! One CPU's state in host mode: stacks, descriptor tables and control registers.
 
-use core::arch::asm;
+use core::arch::{asm, naked_asm};
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 
@@ -43,6 +43,9 @@ struct Tss {
     io_map: u16,
 }
 
+// A VM exit of VMX sets TR's limit to this, whatever the descriptor says.
+const _: () = assert!(size_of::<Tss>() - 1 == 0x67);
+
 /// The control registers that the monitor runs with on every CPU.
 pub(crate) struct Controls {
     pub cr3: AtomicU64,
@@ -84,7 +87,10 @@ impl Host {
             guards[index % EVENT_STACKS] + PAGE + EVENT_STACK_SIZE - 16
         });
         let host = arena.place(Self {
-            idt: core::array::from_fn(|vector| gate(vector as u8)),
+            idt: core::array::from_fn(|vector| {
+                let vector = vector as u8;
+                gate(events::handler(vector), event_stack(vector) as u64 + 1)
+            }),
             gdt: Default::default(),
             tss: Tss {
                 reserved1: [0; 9],
@@ -145,21 +151,28 @@ impl Host {
     /// Runs once, on the CPU that this belongs to, after Linux's state was saved.
     pub unsafe fn install(&self, extra_cr4: u64) {
         let (gdt, idt) = (self.gdt(), self.idt());
+        let gates = [gate(note_nmi_in_eax as *const () as u64, 0); vector::NMI as usize + 1];
+        let interim = TablePointer {
+            limit: size_of_val(&gates) as u16 - 1,
+            base: gates.as_ptr() as u64,
+        };
+        let took_nmi: u32;
         // SAFETY: the tables are complete, live for good, and give CS and SS their present
         // meaning. The control registers keep the paging mode.
         unsafe {
             x86::write_dr7(x86::DR7_CLEAR);
             asm!(
-                "lgdt [{}]", "ltr {:x}", "lidt [{}]",
+                "lidt [{}]", "lgdt [{}]", "ltr {:x}", "lidt [{}]",
                 "lldt {null:x}", "mov ds, {null:x}", "mov es, {null:x}", "mov fs, {null:x}", "mov gs, {null:x}",
                 "mov ss, {ss:x}",
-                in(reg) &gdt, in(reg) TSS_SELECTOR, in(reg) &idt, null = in(reg) 0, ss = in(reg) KERNEL_SS,
-                options(nostack),
+                in(reg) &interim, in(reg) &gdt, in(reg) TSS_SELECTOR, in(reg) &idt,
+                null = in(reg) 0, ss = in(reg) KERNEL_SS, inout("eax") 0 => took_nmi,
             );
             x86::write_cr0(cr0::LONG_MODE);
             x86::write_cr4(self.controls.cr4 | extra_cr4);
             x86::write_msr(msr::EFER, x86::read_msr(msr::EFER) & !efer::SCE);
         }
+        self.mailbox.nmi.fetch_or(took_nmi != 0, Relaxed);
     }
 
     /// Zeroes the event stacks, whose frames hold a HU-enclave's RIP, RSP and RAX.
@@ -181,10 +194,14 @@ pub const fn tss_descriptor(base: u64, limit: u32) -> u64 {
         | (base >> 24 & 0xff) << 56
 }
 
+/// The NMI handler while the CPU has neither all of Linux's tables nor all of the host's.
+#[unsafe(naked)]
+unsafe extern "sysv64" fn note_nmi_in_eax() {
+    naked_asm!("mov eax, 1", "iretq")
+}
+
 /// An interrupt gate that ring 3 cannot invoke.
-fn gate(vector: u8) -> [u64; 2] {
-    let handler = events::handler(vector);
-    let ist = event_stack(vector) as u64 + 1;
+fn gate(handler: u64, ist: u64) -> [u64; 2] {
     [
         handler & 0xffff
             | u64::from(KERNEL_CS) << 16

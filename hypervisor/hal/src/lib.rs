@@ -25,6 +25,7 @@ mod ram;
 mod svm;
 mod vectors;
 mod view;
+mod vmx;
 mod walk;
 mod x86;
 

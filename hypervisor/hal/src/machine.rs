@@ -25,7 +25,7 @@ use crate::primary_memory::PrimaryMemory;
 use crate::ram::Ram;
 use crate::view::Sources;
 use crate::x86::{self, bit, cpuid, cr4, efer, msr};
-use crate::{Monitor, svm, vectors};
+use crate::{Monitor, svm, vectors, vmx};
 
 const MAX_RAM: u64 = 64 << 40;
 const EPCM_ENTRY_SIZE: u64 = 16;
@@ -60,6 +60,8 @@ fn require(condition: bool, otherwise: Refusal) -> Result<(), Refusal> {
 fn find_vendor() -> Result<&'static dyn Vendor, Refusal> {
     if svm::is_present() {
         Ok(&svm::Svm)
+    } else if vmx::is_present() {
+        Ok(&vmx::Vmx)
     } else {
         Err(Refusal::NoVirtualization)
     }
@@ -188,6 +190,7 @@ impl Machine {
         })?;
         let setup = Setup {
             primary_root: primary.tree.root,
+            nested_levels: nested.levels,
             guest_root: Sources::guest_root_in(window),
             guest_cr4: cr4::ENCLAVE | linux_cr4 & (cr4::LA57 | cr4::PKE),
             intercepts: &|msr| monitor.intercepts(msr),

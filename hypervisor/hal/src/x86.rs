@@ -4,6 +4,8 @@ use core::arch::asm;
 pub use core::arch::x86_64::CpuidResult;
 
 pub mod cr0 {
+    pub const WP: u64 = 1 << 16;
+    pub const NW: u64 = 1 << 29;
     /// PE, MP, ET, NE, WP and PG: what the monitor and every enclave run with.
     pub const LONG_MODE: u64 = 0x8001_0033;
 }
@@ -38,11 +40,17 @@ pub mod msr {
     pub const APIC_BASE: u32 = 0x1b;
     pub const PAT: u32 = 0x277;
     pub const EFER: u32 = 0xc000_0080;
+    pub const FS_BASE: u32 = 0xc000_0100;
+    pub const GS_BASE: u32 = 0xc000_0101;
+    pub const KERNEL_GS_BASE: u32 = 0xc000_0102;
 }
 
 /// DR6 and DR7 with nothing recorded and nothing armed.
 pub const DR6_CLEAR: u64 = 0xffff_0ff0;
 pub const DR7_CLEAR: u64 = 0x400;
+pub const DR6_SINGLE_STEP: u64 = 1 << 14;
+
+pub const POWER_ON_PAT: u64 = 0x0007_0406_0007_0406;
 
 pub fn cpuid(leaf: u32, subleaf: u32) -> CpuidResult {
     core::arch::x86_64::__cpuid_count(leaf, subleaf)

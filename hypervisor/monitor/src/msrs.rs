@@ -22,6 +22,8 @@ const RULES: &[(RangeInclusive<u32>, Write)] = &[
     (0xc001_0058..=0xc001_0058, Write::Refused), // MMIO_CONF_BASE
     (0xc001_0111..=0xc001_0113, Write::Refused), // SMM_BASE, SMM_ADDR, SMM_MASK
     (0xc001_0115..=0xc001_0116, Write::Refused), // IGNNE, SMM_CTL
+    // What makes the CPU write to a physical address, past the nested table.
+    (0x17d0..=0x17d1, Write::Dropped), // HW_FEEDBACK_PTR and _CONFIG
     // Memory types.
     (0x200..=0x26f, Write::Dropped), // variable and fixed MTRRs
     (0x2ff..=0x2ff, Write::Dropped), // MTRR_DEF_TYPE

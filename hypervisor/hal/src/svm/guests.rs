@@ -10,8 +10,8 @@ use zerocopy::FromZeros;
 
 use super::vmcb::{NESTED_PAGING, V_INTR_MASKING, Vmcb, event, exit, intercepts};
 use super::{
-    EFER_SVME, FEATURE_LEAF, FIRST_VIEW_ASID, PRIMARY_ASID, VM_CR, VM_CR_LOCK, VM_CR_R_INIT,
-    VM_CR_SVMDIS, VM_HSAVE_PA,
+    EFER_SVME, FEATURE_LEAF, PRIMARY_ASID, VM_CR, VM_CR_LOCK, VM_CR_R_INIT, VM_CR_SVMDIS,
+    VM_HSAVE_PA, asid, tlb_control,
 };
 use crate::arena::{Arena, physical};
 use crate::backend::{
@@ -20,6 +20,7 @@ use crate::backend::{
 use crate::host::{Host, USER_CS, USER_SS};
 use crate::linux::LinuxState;
 use crate::x86::{self, TablePointer, bit, cpuid, cr0, efer, load_gprs, msr, store_gprs};
+use crate::{events, failure};
 
 /// Nobody below the monitor may virtualize, or drop dirty cache lines.
 const ALWAYS: u64 = intercepts(&[
@@ -59,9 +60,10 @@ const USER: u64 = PRIVILEGED
         exit::TR_READ,
     ]);
 
-const FLUSH_EVERYTHING: u32 = 1;
-const FLUSH_THIS_ASID: u32 = 3;
-const POWER_ON_PAT: u64 = 0x0007_0406_0007_0406;
+/// Through an uncached mapping, a P-enclave would read what a page's last owner left in DRAM.
+const ALL_WRITE_BACK: u64 = 0x0606_0606_0606_0606;
+const SPEC_CTRL: u32 = 0x48;
+const XSS: u32 = 0xda0;
 
 pub struct Guests {
     primary: &'static mut Vmcb,
@@ -72,8 +74,13 @@ pub struct Guests {
     host_save_area: u64,
     host: Option<&'static Host>,
     guest_root: u64,
-    flush: u32,
+    /// Linux's state until it has run. A rejected VMRUN may spoil the VMCB's copy.
+    at_launch: Option<LinuxState>,
+    has_flush_by_asid: bool,
     has_next_rip: bool,
+    has_xss: bool,
+    /// Whether VMRUN switches SPEC_CTRL. The host's bits then apply on top of the guest's.
+    switches_spec_ctrl: bool,
     /// Whether `enclave` is set up for GU, which changes nothing there that matters.
     is_user: bool,
 }
@@ -185,7 +192,7 @@ impl Guests {
         enclave.nested_control = NESTED_PAGING;
         (enclave.cr0, enclave.cr4, enclave.efer) =
             (cr0::LONG_MODE, setup.guest_cr4, efer::LONG_MODE | EFER_SVME);
-        (enclave.dr6, enclave.dr7, enclave.pat) = (x86::DR6_CLEAR, x86::DR7_CLEAR, POWER_ON_PAT);
+        (enclave.dr6, enclave.dr7, enclave.pat) = (x86::DR6_CLEAR, x86::DR7_CLEAR, ALL_WRITE_BACK);
 
         let features = cpuid(FEATURE_LEAF, 0).edx;
         Ok(Self {
@@ -195,12 +202,11 @@ impl Guests {
             host_save_area: arena.frames(1, 0)?.base,
             host: None,
             guest_root: setup.guest_root,
-            flush: if bit(features, 6) {
-                FLUSH_THIS_ASID
-            } else {
-                FLUSH_EVERYTHING
-            },
+            at_launch: None,
+            has_flush_by_asid: bit(features, 6),
             has_next_rip: bit(features, 3),
+            has_xss: bit(cpuid(0xd, 1).eax, 3),
+            switches_spec_ctrl: bit(features, 20),
             is_user: false,
         })
     }
@@ -225,7 +231,7 @@ impl Backend for Guests {
         (vmcb.gdt, vmcb.idt) = (table(linux.gdt), table(linux.idt));
         (vmcb.cs, vmcb.ss) = (Segment::code(linux.cs), Segment::stack(linux.ss));
         (vmcb.ds.selector, vmcb.es.selector) = (linux.ds, linux.es);
-        self.host = Some(host);
+        (self.host, self.at_launch) = (Some(host), Some(*linux));
         // SAFETY: the caller's promise. The save area is the monitor's, and Linux's extras are
         // saved before the host's replace them.
         unsafe {
@@ -237,6 +243,9 @@ impl Backend for Guests {
             host.install(0);
             vmsave(self.host_extras);
         }
+        if self.switches_spec_ctrl {
+            self.primary.spec_ctrl = events::try_read_msr(SPEC_CTRL).unwrap_or(0);
+        }
         (
             self.host_extras.sysenter_cs,
             self.host_extras.kernel_gs_base,
@@ -244,9 +253,13 @@ impl Backend for Guests {
         Ok(())
     }
 
+    fn wipe(&mut self) {
+        self.enclave.zero();
+    }
+
     unsafe fn hand_back(&mut self) -> LinuxState {
         let vmcb = &*self.primary;
-        let linux = LinuxState {
+        let linux = self.at_launch.unwrap_or(LinuxState {
             cr0: vmcb.cr0,
             cr2: vmcb.cr2,
             cr3: vmcb.cr3,
@@ -261,11 +274,12 @@ impl Backend for Guests {
             ss: vmcb.ss.selector,
             ds: vmcb.ds.selector,
             es: vmcb.es.selector,
-        };
-        // A P-enclave's last registers, and whatever the CPU kept of the host's.
-        self.enclave.zero();
+        });
         // SAFETY: the caller's promise. Linux's handlers can run before GIF is set.
         unsafe {
+            if self.switches_spec_ctrl {
+                events::try_write_msr(SPEC_CTRL, vmcb.spec_ctrl);
+            }
             linux.restore();
             vmload(self.primary);
             x86::write_msr(VM_CR, x86::read_msr(VM_CR) & !VM_CR_R_INIT);
@@ -281,7 +295,7 @@ impl Backend for Guests {
         if let Some(host) = self.host.filter(|host| host.mailbox.take_nmi()) {
             host.apic.send_nmi_to_self();
         }
-        self.primary.tlb_control = if flush { self.flush } else { 0 };
+        self.primary.tlb_control = tlb_control(flush, self.has_flush_by_asid);
         // SAFETY: the CPU was taken over, and the nested table hides the reserved region.
         let exit = unsafe {
             vmload(self.primary);
@@ -290,6 +304,11 @@ impl Backend for Guests {
             vmload(self.host_extras);
             exit
         };
+        if self.primary.exit_code as u32 == exit::INVALID {
+            failure::report(format_args!("VMRUN rejected the state of Linux"));
+        } else {
+            self.at_launch = None;
+        }
         self.primary.injected_event = self.primary.event_to_repeat();
         exit
     }
@@ -395,8 +414,8 @@ impl Backend for Guests {
         exception: Option<Exception>,
     ) -> Exit {
         let vmcb = &mut *self.enclave;
-        (vmcb.asid, vmcb.nested_root) = (FIRST_VIEW_ASID + memory.tag, memory.nested_root);
-        vmcb.tlb_control = if memory.flush { self.flush } else { 0 };
+        (vmcb.asid, vmcb.nested_root) = (asid(memory.tag), memory.nested_root);
+        vmcb.tlb_control = tlb_control(memory.flush, self.has_flush_by_asid);
         (vmcb.injected_event, vmcb.interrupt_shadow) = (0, 0);
         if let Some(exception) = exception {
             vmcb.inject(exception);
@@ -407,10 +426,18 @@ impl Backend for Guests {
             if self.is_user {
                 return run(vmcb, registers);
             }
+            // XSAVES and XRSTORS have no intercept, and would reach Linux's supervisor state.
+            let xss = if self.has_xss { x86::read_msr(XSS) } else { 0 };
+            if xss != 0 {
+                x86::write_msr(XSS, 0);
+            }
             vmload(vmcb);
             let exit = run(vmcb, registers);
             vmsave(vmcb);
             vmload(self.host_extras);
+            if xss != 0 {
+                x86::write_msr(XSS, xss);
+            }
             exit
         }
     }

@@ -28,6 +28,22 @@ const VM_HSAVE_PA: u32 = 0xc001_0117;
 const PRIMARY_ASID: u32 = 1;
 const FIRST_VIEW_ASID: u32 = 2;
 
+pub(crate) const fn asid(tag: u32) -> u32 {
+    FIRST_VIEW_ASID + tag
+}
+
+/// The VMCB's TLB_CONTROL.
+pub(crate) const fn tlb_control(flush: bool, has_flush_by_asid: bool) -> u32 {
+    const KEEP: u32 = 0;
+    const FLUSH_EVERYTHING: u32 = 1;
+    const FLUSH_THIS_ASID: u32 = 3;
+    match (flush, has_flush_by_asid) {
+        (false, _) => KEEP,
+        (true, false) => FLUSH_EVERYTHING,
+        (true, true) => FLUSH_THIS_ASID,
+    }
+}
+
 pub(crate) fn is_present() -> bool {
     bit(cpuid(0x8000_0001, 0).ecx, 2) && cpuid(0x8000_0000, 0).eax >= FEATURE_LEAF
 }

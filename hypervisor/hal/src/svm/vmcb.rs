@@ -6,7 +6,7 @@ use motte_abi::x86::{Access, Exception, vector};
 use zerocopy::FromBytes;
 
 use crate::backend::{Context, Exit, Segment};
-use crate::x86::efer;
+use crate::x86::{DR6_SINGLE_STEP, efer};
 
 /// Exit codes. From `INTR` on, each also names its intercept.
 pub mod exit {
@@ -125,6 +125,8 @@ pub(crate) struct Vmcb {
     pub cr2: u64,
     reserved10: [u64; 4],
     pub pat: u64,
+    reserved11: [u64; 14],
+    pub spec_ctrl: u64,
 }
 
 const _: () = {
@@ -133,7 +135,8 @@ const _: () = {
     assert!(offset_of!(Vmcb, es) == 0x400 && offset_of!(Vmcb, cpl) == 0x4cb);
     assert!(offset_of!(Vmcb, cr4) == 0x548 && offset_of!(Vmcb, rsp) == 0x5d8);
     assert!(offset_of!(Vmcb, rax) == 0x5f8 && offset_of!(Vmcb, cr2) == 0x640);
-    assert!(offset_of!(Vmcb, pat) == 0x668 && size_of::<Vmcb>() == 4096);
+    assert!(offset_of!(Vmcb, pat) == 0x668 && offset_of!(Vmcb, spec_ctrl) == 0x6e0);
+    assert!(size_of::<Vmcb>() == 4096);
 };
 
 impl Vmcb {
@@ -152,10 +155,9 @@ impl Vmcb {
     }
 
     pub fn inject(&mut self, exception: Exception) {
-        const SINGLE_STEP: u64 = 1 << 14;
         match exception.vector {
             vector::PF => self.cr2 = exception.address,
-            vector::DB => self.dr6 |= SINGLE_STEP,
+            vector::DB => self.dr6 |= DR6_SINGLE_STEP,
             _ => {}
         }
         let error_code = event::HAS_ERROR_CODE | u64::from(exception.error_code) << 32;

@@ -1,0 +1,218 @@
+//! The VMX controls of each guest, from what the CPU offers (SDM volume 3D, appendix A).
+
+use core::ops::RangeInclusive;
+
+use motte_abi::launch::Refusal;
+
+use crate::x86;
+
+pub const CAPABILITY_MSRS: RangeInclusive<u32> = 0x480..=0x493;
+const BASIC: u32 = 0x480;
+const HAS_TRUE_CONTROLS: u64 = 1 << 55;
+const PROCESSOR: u32 = 0x482;
+const SECONDARY: u32 = 0x48b;
+const EPT_AND_VPID: u32 = 0x48c;
+const TRUE_PIN: u32 = 0x48d;
+const TRUE_PROCESSOR: u32 = 0x48e;
+const TRUE_EXIT: u32 = 0x48f;
+const TRUE_ENTRY: u32 = 0x490;
+
+/// A bit's number, and its name in the manual.
+type Control = (u32, &'static str);
+
+const INTERRUPT_EXITING: Control = (0, "external-interrupt exiting");
+const NMI_EXITING: Control = (3, "NMI exiting");
+const VIRTUAL_NMIS: Control = (5, "virtual NMIs");
+
+const CR3_EXITING: u32 = 0b11 << 15;
+const NMI_WINDOW: Control = (22, "NMI-window exiting");
+pub const NMI_WINDOW_EXITING: u32 = 1 << NMI_WINDOW.0;
+const MSR_BITMAPS: Control = (28, "use MSR bitmaps");
+const USE_SECONDARY: Control = (31, "activate secondary controls");
+const CONFINED: &[Control] = &[
+    (7, "HLT exiting"),
+    (10, "MWAIT exiting"),
+    (11, "RDPMC exiting"),
+    (19, "CR8-load exiting"),
+    (20, "CR8-store exiting"),
+    (23, "MOV-DR exiting"),
+    (24, "unconditional I/O exiting"),
+    (29, "MONITOR exiting"),
+    USE_SECONDARY,
+];
+
+const EPT: Control = (1, "enable EPT");
+const TABLES: Control = (2, "descriptor-table exiting");
+pub const DESCRIPTOR_TABLE_EXITING: u32 = 1 << TABLES.0;
+const VPID: Control = (5, "enable VPID");
+const WBINVD_EXITING: Control = (6, "WBINVD exiting");
+// Without these, instructions that Linux has already found in CPUID would raise #UD.
+const RDTSCP: u32 = 1 << 3;
+const INVPCID: u32 = 1 << 12;
+pub const XSAVES: u32 = 1 << 20;
+const USER_WAIT: u32 = 1 << 26;
+
+const HOST_IS_64_BIT: Control = (9, "host address-space size");
+const PRIMARY_EXIT: &[Control] = &[
+    (2, "save debug controls"),
+    HOST_IS_64_BIT,
+    (18, "save IA32_PAT"),
+    (19, "load IA32_PAT on exit"),
+    (20, "save IA32_EFER"),
+    (21, "load IA32_EFER on exit"),
+];
+/// XRSTORS can start the recording of branches, past the MSR bitmap.
+const CLEAR_LBR_CONTROL: u32 = 1 << 26;
+
+const GUEST_IS_64_BIT: Control = (9, "IA-32e mode guest");
+const PRIMARY_ENTRY: &[Control] = &[
+    (2, "load debug controls"),
+    GUEST_IS_64_BIT,
+    (14, "load IA32_PAT on entry"),
+    (15, "load IA32_EFER on entry"),
+];
+
+const FIVE_LEVEL_EPT: u64 = 1 << 7;
+const TRANSLATION: &[Control] = &[
+    (6, "four-level EPT"),
+    (14, "write-back EPT tables"),
+    (16, "2 MiB pages in EPT"),
+    (17, "1 GiB pages in EPT"),
+    (20, "INVEPT"),
+    (25, "single-context INVEPT"),
+    (32, "INVVPID"),
+    (41, "single-context INVVPID"),
+];
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct GuestControls {
+    pub pin: u32,
+    pub processor: u32,
+    pub secondary: u32,
+    pub exit: u32,
+    pub entry: u32,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Controls {
+    pub revision: u32,
+    pub has_five_level_ept: bool,
+    pub primary: GuestControls,
+    /// An enclave has the host's EFER, PAT, DR7 and DEBUGCTL and can change none of them, so
+    /// they are not switched.
+    pub enclave: GuestControls,
+}
+
+fn require(offered: u64, controls: &[Control]) -> Result<u64, &'static str> {
+    controls.iter().try_fold(0, |bits, &(bit, name)| {
+        (offered >> bit & 1 != 0)
+            .then_some(bits | 1 << bit)
+            .ok_or(name)
+    })
+}
+
+/// A capability has the bits that must be set in its low half, and those that may in its high.
+fn choose(capability: u64, needed: &[Control], wanted: u32) -> Result<u32, &'static str> {
+    let offered = capability >> 32;
+    Ok((capability | require(offered, needed)?) as u32 | wanted & offered as u32)
+}
+
+impl Controls {
+    pub fn of_this_cpu() -> Result<Self, Refusal> {
+        Self::derive(x86::read_msr).map_err(|name| {
+            log::error!("this CPU's VMX lacks \"{name}\"");
+            if name == EPT.1 {
+                Refusal::NoNestedPaging
+            } else {
+                Refusal::MissingControl
+            }
+        })
+    }
+
+    /// Reads an MSR only once another has shown that it exists. An error names what is missing.
+    fn derive(msr: impl Fn(u32) -> u64) -> Result<Self, &'static str> {
+        choose(msr(PROCESSOR), &[USE_SECONDARY], 0).or(Err(EPT.1))?;
+        let (basic, secondary) = (msr(BASIC), msr(SECONDARY));
+        choose(secondary, &[EPT, VPID, TABLES], 0)?;
+        let translation = msr(EPT_AND_VPID);
+        require(translation, TRANSLATION)?;
+        if basic & HAS_TRUE_CONTROLS == 0 || msr(TRUE_PROCESSOR) as u32 & CR3_EXITING != 0 {
+            return Err("access to CR3 without an exit");
+        }
+        let [pin, processor, exit, entry] =
+            [TRUE_PIN, TRUE_PROCESSOR, TRUE_EXIT, TRUE_ENTRY].map(msr);
+        choose(processor, &[NMI_WINDOW], 0)?;
+        Ok(Self {
+            revision: basic as u32,
+            has_five_level_ept: translation & FIVE_LEVEL_EPT != 0,
+            primary: GuestControls {
+                pin: choose(pin, &[NMI_EXITING, VIRTUAL_NMIS], 0)?,
+                processor: choose(processor, &[MSR_BITMAPS, USE_SECONDARY], 0)?,
+                secondary: choose(
+                    secondary,
+                    &[EPT, VPID],
+                    RDTSCP | INVPCID | XSAVES | USER_WAIT,
+                )?,
+                exit: choose(exit, PRIMARY_EXIT, CLEAR_LBR_CONTROL)?,
+                entry: choose(entry, PRIMARY_ENTRY, 0)?,
+            },
+            enclave: GuestControls {
+                pin: choose(pin, &[INTERRUPT_EXITING, NMI_EXITING, VIRTUAL_NMIS], 0)?,
+                processor: choose(processor, CONFINED, 0)?,
+                secondary: choose(secondary, &[EPT, VPID, WBINVD_EXITING], RDTSCP | INVPCID)?,
+                exit: choose(exit, &[HOST_IS_64_BIT], 0)?,
+                entry: choose(entry, &[GUEST_IS_64_BIT], 0)?,
+            },
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A CPU of Skylake's kind, without the bits `removed` of the MSR `from`.
+    fn derive(from: u32, removed: u64) -> Result<Controls, &'static str> {
+        Controls::derive(|msr| {
+            let value = match msr {
+                BASIC => 0x00da_0400_0000_0004,
+                PROCESSOR => 0xfff9_fffe_0401_e172,
+                SECONDARY => 0x001f_fcff_0000_0000,
+                EPT_AND_VPID => 0x0000_0f01_0673_4141,
+                TRUE_PIN => 0x0000_007f_0000_0016,
+                TRUE_PROCESSOR => 0xfff9_fffe_0400_6172,
+                TRUE_EXIT => 0x01ff_ffff_0003_6dfb,
+                TRUE_ENTRY => 0x0003_ffff_0000_11fb,
+                _ => panic!("MSR {msr:#x} was read"),
+            };
+            if msr == from { value & !removed } else { value }
+        })
+    }
+
+    #[test]
+    fn controls_keep_the_fixed_bits_and_leave_out_what_is_not_offered() {
+        let expected = GuestControls {
+            pin: 0x3e,
+            processor: 0x9400_6172,
+            secondary: 0x0010_102a,
+            exit: 0x003f_6fff,
+            entry: 0xd3ff,
+        };
+        assert_eq!(derive(0, 0).map(|all| all.primary), Ok(expected));
+    }
+
+    #[test]
+    fn a_missing_control_is_named() {
+        for (msr, bit, name) in [
+            (PROCESSOR, 63, "enable EPT"),
+            (SECONDARY, 33, "enable EPT"),
+            (SECONDARY, 34, "descriptor-table exiting"),
+            (EPT_AND_VPID, 41, "single-context INVVPID"),
+            (BASIC, 55, "access to CR3 without an exit"),
+            (TRUE_PIN, 37, "virtual NMIs"),
+            (TRUE_PROCESSOR, 54, "NMI-window exiting"),
+        ] {
+            assert_eq!(derive(msr, 1 << bit), Err(name));
+        }
+    }
+}
