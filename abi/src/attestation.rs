@@ -39,6 +39,10 @@ pub const CERTIFICATE_INDEX: u32 = 0x0180_4d10;
 
 pub const MAX_EVIDENCE_SIZE: usize = 1 << 20;
 
+/// The size of a quote, less that of its evidence.
+pub const QUOTE_FIXED_SIZE: usize = 1020;
+pub const MAX_QUOTE_SIZE: usize = QUOTE_FIXED_SIZE + MAX_EVIDENCE_SIZE;
+
 crate::numbered! {
     /// A defence that a launch has. The number is its bit in [`LayoutEvent::protections`].
     pub enum Protection: u32 {
@@ -145,6 +149,17 @@ crate::plain_data! {
         pub reserved: u32,
         /// Out.
         pub signature: Signature,
+    }
+
+    /// Asks the monitor for a report that tells an enclave that a quote is this launch's.
+    pub struct ReceiptRequest: 976 {
+        /// The quote's address and size.
+        pub quote: u64,
+        pub quote_size: u64,
+        pub nonce: [u8; 16],
+        pub target: TargetInfo,
+        /// Out: by [`quoting_target`], with the SHA-256 of the nonce and the quote as its data.
+        pub report: Report,
     }
 }
 

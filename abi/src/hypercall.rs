@@ -22,6 +22,12 @@ crate::numbered! {
         Log = 0x4d00_0005 => "LOG",
         /// `(SECS, EnclaveStatus out)`
         Describe = 0x4d00_0006 => "DESCRIBE",
+        /// `(LaunchRecord out)`
+        LaunchRecord = 0x4d00_0008 => "LAUNCH_RECORD",
+        /// `(QuoteRequest in and out)`
+        Quote = 0x4d00_0009 => "QUOTE",
+        /// `(ReceiptRequest in and out, the quote)`
+        Receipt = 0x4d00_000a => "RECEIPT",
         /// `(free EPC page, Secs)`
         Create = 0x4d00_0010 => "CREATE",
         /// `(SECS, free EPC page)`: gives the enclave a page for its page tables.

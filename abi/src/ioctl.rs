@@ -1,5 +1,6 @@
 //! The ioctls of `/dev/sgx_enclave` and `/dev/motte`.
 
+use crate::attestation::{LaunchRecord, PublicKey, QuoteRequest, ReceiptRequest};
 use crate::launch::{Config, Range};
 use crate::status::{EnclaveStatus, LogChunk, Status};
 
@@ -36,6 +37,16 @@ pub const STATUS: u32 = request::<Status>(OUT, MOTTE, 2);
 /// Needs CAP_SYSLOG. After a refused launch, it gives that launch's log.
 pub const LOG: u32 = request::<LogChunk>(IN | OUT, MOTTE, 3);
 pub const LIST_ENCLAVES: u32 = request::<ListEnclaves>(IN | OUT, MOTTE, 4);
+/// Like the next four, fails with ENODEV without a monitor.
+pub const LAUNCH_RECORD: u32 = request::<LaunchRecord>(OUT, MOTTE, 0x20);
+/// Needs CAP_SYS_ADMIN. The module keeps the bytes, unread, until the monitor is unloaded.
+pub const PUBLISH_EVIDENCE: u32 = request::<EvidenceBuffer>(IN, MOTTE, 0x21);
+/// Copies the evidence if it fits, and always gives its size: 0 if there is none.
+pub const EVIDENCE: u32 = request::<EvidenceBuffer>(IN | OUT, MOTTE, 0x22);
+/// Fails with EBADMSG if EREPORT did not make the report for the quoting target.
+pub const QUOTE: u32 = request::<QuoteRequest>(IN | OUT, MOTTE, 0x23);
+/// Fails with EBADMSG if this launch did not sign the quote.
+pub const RECEIPT: u32 = request::<ReceiptRequest>(IN | OUT, MOTTE, 0x24);
 
 crate::plain_data! {
     pub struct EnclaveCreate: 8 {
@@ -74,7 +85,7 @@ crate::plain_data! {
         pub buffer_size: u64,
     }
 
-    pub struct Launch: 104 {
+    pub struct Launch: 168 {
         /// The address and size of `monitor.bin`.
         pub image: u64,
         pub image_size: u64,
@@ -83,6 +94,13 @@ crate::plain_data! {
         /// 0 for all that the monitor leaves of the region.
         pub epc_size: u64,
         pub config: Config,
+        /// The key that approves upgrades, or [`NO_OWNER`](crate::attestation::NO_OWNER).
+        pub owner: PublicKey,
+    }
+
+    pub struct EvidenceBuffer: 16 {
+        pub address: u64,
+        pub size: u64,
     }
 
     pub struct ListEnclaves: 16 {

@@ -1,6 +1,8 @@
 //! How the monitor is launched.
 
 use crate::PAGE_SIZE;
+use crate::attestation::PublicKey;
+use crate::sgx::Measurement;
 
 /// The reserved region starts and ends on a multiple of this.
 pub const REGION_ALIGN: u64 = 2 << 20;
@@ -69,6 +71,18 @@ crate::plain_data! {
         /// Linux's RAM, in ascending order.
         pub ram: [Range; MAX_RAM_RANGES],
     }
+
+    /// Carries the TPM's commands out of the monitor, and its responses in.
+    pub struct TpmExchange: 2152 {
+        /// SHA-256 of the image. With a TPM, the loader has extended the launch's PCR with it.
+        pub monitor: Measurement,
+        pub owner: PublicKey,
+        pub has_tpm: u32,
+        /// In: the size of the response, 0 if none came. Out: the size of the next command,
+        /// 0 after the last.
+        pub length: u32,
+        pub bytes: [u8; 2048],
+    }
 }
 
 impl Config {
@@ -95,6 +109,9 @@ crate::numbered! {
         Start = 2 => "START",
         /// On one CPU, with the address of a `LogChunk`: gives the log of a refused launch.
         ReadLog = 3 => "READ_LOG",
+        /// Between `Prepare` and `Start`, on one CPU, with the address of a [`TpmExchange`], until
+        /// that holds no command: records the launch and makes the keys.
+        Measure = 4 => "MEASURE",
     }
 }
 

@@ -44,7 +44,9 @@ crate::plain_data! {
         pub free_pages: u64,
         pub enclaves: u64,
         pub counters: Counters,
-        pub reserved: [u8; 248],
+        /// A set of [`Protection::bit`](crate::attestation::Protection::bit).
+        pub protections: u32,
+        pub reserved: [u8; 244],
     }
 
     pub struct EnclaveStatus: 192 {

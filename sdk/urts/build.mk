@@ -1,8 +1,7 @@
-# libsgx_urts and its twin for simulation, and the small libraries that applications link beside it.
+# libsgx_urts and its twin for simulation, and the small library that applications link beside it.
 URTS := $(SDK)/lib64/libsgx_urts.so $(SDK)/lib64/libsgx_urts_sim.so
-URTS_SERVICES := $(SDK)/lib64/libsgx_uae_service.so $(SDK)/lib64/libsgx_uae_service_sim.so
 SGX_GDB := $(SDK)/bin/sgx-gdb $(SDK)/lib64/sgx-gdb.py
-URTS_FILES := $(URTS) $(URTS_SERVICES) $(SGX_GDB) $(SDK)/lib64/libsgx_capable.a
+URTS_FILES := $(URTS) $(SGX_GDB) $(SDK)/lib64/libsgx_capable.a
 
 SDK_FILES += $(URTS_FILES)
 ALL += $(URTS_FILES)
@@ -19,12 +18,6 @@ $(URTS) &: sdk/urts/Cargo.toml sdk/urts/build.mk \
 		$(shell find sdk/urts/src sdk/image/src hypervisor/sgx/src abi/src -name '*.rs')
 	$(call urts_recipe,libsgx_urts.so,)
 	$(call urts_recipe,libsgx_urts_sim.so,--features simulation)
-
-# Many Makefiles name this library and use nothing from it. Its EPID and launch services need
-# Intel's processors, so it is empty, and a program that calls one fails to link.
-$(URTS_SERVICES):
-	@mkdir -p $(@D)
-	@$(CC) -shared -nostdlib -Wl,-soname,$(@F) -o $@ -x c /dev/null
 
 $(SDK)/lib64/libsgx_capable.a: sdk/urts/capable.c
 	@mkdir -p $(@D) $(BUILD)/urts

@@ -31,6 +31,13 @@ impl Tpm {
         }
     }
 
+    #[allow(dead_code, reason = "only the fixed sample needs it")]
+    pub fn with_state(state: &[u8]) -> Self {
+        let tpm = Self::new();
+        std::fs::write(tpm.state.path().join("tpm2-00.permall"), state).unwrap();
+        tpm
+    }
+
     fn power_off(&mut self) {
         if let Some((mut swtpm, _)) = self.running.take() {
             swtpm.kill().unwrap();

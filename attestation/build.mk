@@ -1,0 +1,82 @@
+# The quoting and verifying libraries, and the motte command's TPM tool.
+
+TPM_TOOL := $(BUILD)/lib/motte/motte-tpm
+DCAP_VERSIONED := $(SDK)/lib64/libsgx_dcap_ql.so $(SDK)/lib64/libsgx_dcap_quoteverify.so \
+	$(SDK)/lib64/libsgx_quote_ex.so
+DCAP_LIBRARIES := $(DCAP_VERSIONED) $(DCAP_VERSIONED:%=%.1) \
+	$(patsubst %,$(SDK)/lib64/libsgx_%.so,quote_ex_sim uae_service uae_service_sim)
+DCAP_ARCHIVES := $(BUILD)/attestation/dcap.a $(BUILD)/attestation/dcap_sim.a
+
+SDK_FILES += $(DCAP_LIBRARIES)
+ALL += $(DCAP_LIBRARIES) $(TPM_TOOL)
+
+$(TPM_TOOL): attestation/tpm-tool/motte-tpm.c
+	@mkdir -p $(@D)
+	@$(CC) -O2 -s -Wall -Wextra -Werror -o $@ $< -ltss2-sys -ltss2-mu -ltss2-tcti-device
+
+# Arguments: the archive's name, and cargo's options for it.
+define dcap_archive
+	@cargo rustc -q -p motte-dcap --release --crate-type staticlib $(2)
+	@install -D $(CARGO_TARGET_DIR)/release/libmotte_dcap.a $(BUILD)/attestation/$(1)
+endef
+
+$(DCAP_ARCHIVES) &: $(shell find attestation/dcap attestation/quoting attestation/verifier/src \
+		abi/src sdk/text/src -type f)
+	$(call dcap_archive,dcap.a,)
+	$(call dcap_archive,dcap_sim.a,--features simulation)
+
+# Links the archive into a library that exports the functions of the module named by the argument.
+define dcap_library
+	@mkdir -p $(@D)
+	@names=$$(sed -n 's/.*extern "C" fn \([a-z_]*\).*/\1/p' attestation/dcap/src/$(1).rs) && \
+	echo "{ global: $$(printf '%s; ' $$names) local: *; };" >$(BUILD)/attestation/$(@F).map && \
+	$(CC) -shared -s -o $@ $$(printf -- '-u %s ' $$names) $< -Wl,-soname,$(@F),--gc-sections,-z,defs \
+		-Wl,--version-script=$(BUILD)/attestation/$(@F).map
+endef
+
+$(SDK)/lib64/libsgx_dcap_ql.so.1: $(BUILD)/attestation/dcap.a
+	$(call dcap_library,dcap_ql)
+
+$(SDK)/lib64/libsgx_dcap_quoteverify.so.1: $(BUILD)/attestation/dcap.a
+	$(call dcap_library,quoteverify)
+
+# Older programs find these functions in libsgx_uae_service. Its EPID and launch services need
+# Intel's processors, so a program that calls one fails to link.
+$(SDK)/lib64/libsgx_quote_ex.so.1 $(SDK)/lib64/libsgx_uae_service.so: $(BUILD)/attestation/dcap.a
+	$(call dcap_library,quote_ex)
+
+$(SDK)/lib64/libsgx_quote_ex_sim.so $(SDK)/lib64/libsgx_uae_service_sim.so: $(BUILD)/attestation/dcap_sim.a
+	$(call dcap_library,quote_ex)
+
+$(DCAP_VERSIONED): %: %.1
+	@ln -sf $(<F) $@
+
+.PHONY: attestation
+attestation: $(DCAP_LIBRARIES) $(TPM_TOOL)
+
+# More boots than `make test` has time for, and a second build of the monitor.
+.PHONY: test-attestation
+test-attestation: system-test-files test-reproducible
+	@tests/system/run.sh host -- attestation +attestation
+
+.PHONY: test-reproducible
+test-reproducible: $(BUILD)/lib/motte/monitor.bin
+	@attestation/reproduce.sh $<
+
+VERIFIER_FUZZ := $(BUILD)/fuzz/verifier
+VERIFIER_SAMPLES := attestation/verifier/tests/samples/1
+
+# Each parser in turn, for FUZZ_SECONDS. The event log starts where the sample's does.
+.PHONY: fuzz-attestation
+fuzz-attestation:
+	@install -D -m 644 -t $(VERIFIER_FUZZ)/quote $(VERIFIER_SAMPLES)/quote.bin
+	@install -D -m 644 -t $(VERIFIER_FUZZ)/policy $(VERIFIER_SAMPLES)/policy.toml
+	@mkdir -p $(VERIFIER_FUZZ)/event_log && quote=$(VERIFIER_SAMPLES)/quote.bin && \
+		signature=$$(grep -abo 'Spec ID Event03' $$quote | cut -d: -f1) && \
+		tail -c +$$((signature - 31)) $$quote | head -c -172 >$(VERIFIER_FUZZ)/event_log/sample
+	@for parser in quote event_log policy; do \
+		RUSTFLAGS='--cfg fuzzing -Cpasses=sancov-module $(addprefix -Cllvm-args=-sanitizer-coverage-,level=4 inline-8bit-counters pc-table)' \
+		cargo run --quiet --release --target x86_64-unknown-linux-gnu --target-dir $(VERIFIER_FUZZ)/cargo \
+			--manifest-path attestation/verifier/fuzz/Cargo.toml --bin $$parser -- $(VERIFIER_FUZZ)/$$parser \
+			-timeout=5 -max_total_time=$(FUZZ_SECONDS) -artifact_prefix=$(VERIFIER_FUZZ)/ || exit; \
+	done

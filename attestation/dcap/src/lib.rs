@@ -1,0 +1,17 @@
+//! Intel's C interfaces for making and verifying quotes. Each module becomes one shared library.
+//!
+//! # Safety
+//!
+//! Every function takes what its C declaration says: a pointer is null, or valid for its type
+//! or for the size that goes with it. None needs to be aligned, since Intel's types are packed.
+
+#![allow(
+    clippy::missing_safety_doc,
+    reason = "one contract, above, covers them all"
+)]
+
+mod dcap_ql;
+mod error;
+mod quote_ex;
+mod quoteverify;
+mod quoting;

@@ -1,0 +1,45 @@
+//! What the two quoting interfaces share.
+
+use std::sync::LazyLock;
+
+use motte_abi::sgx::Report;
+use motte_quoting::{Monitor, Quoter, Simulation};
+
+use crate::error::{Result, require};
+
+/// The device is opened for each call, so a fork or a relaunch leaves nothing stale.
+pub fn with_quoter<T>(work: impl FnOnce(&dyn Quoter) -> std::io::Result<T>) -> Result<T> {
+    static SIMULATION: LazyLock<Simulation> = LazyLock::new(Simulation::default);
+    if cfg!(feature = "simulation") {
+        Ok(work(&*SIMULATION)?)
+    } else {
+        Ok(work(&Monitor::open()?)?)
+    }
+}
+
+pub fn quote_size() -> Result<u32> {
+    with_quoter(|quoter| quoter.quote_size()).map(|size| size as u32)
+}
+
+/// # Safety
+///
+/// See the crate's contract.
+pub unsafe fn write_quote(report: *const Report, to: *mut u8, room: u32) -> Result {
+    require(!report.is_null() && !to.is_null())?;
+    // SAFETY: the caller's promise.
+    let report = unsafe { report.read_unaligned() };
+    let quote = with_quoter(|quoter| quoter.quote(&report))?;
+    require(quote.len() <= room as usize)?;
+    // SAFETY: the caller's promise, and the quote fits.
+    unsafe {
+        to.write_bytes(0, room as usize);
+        to.copy_from_nonoverlapping(quote.as_ptr(), quote.len());
+    }
+    Ok(())
+}
+
+/// Motte loads no enclave and no library for these interfaces, so a valid load policy or
+/// path has nothing to act on.
+pub fn accept_choice(choice: u32, choices: u32) -> Result {
+    require(choice < choices)
+}

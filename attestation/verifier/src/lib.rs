@@ -1,0 +1,38 @@
+//! Tells, offline and on any machine, which enclave runs on which monitor behind which boot chain.
+//!
+//! ```no_run
+//! use motte_verifier::{Policy, Quote, verify};
+//!
+//! # fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! # let report_data = [0; 64];
+//! let policy = Policy::parse(&std::fs::read("policy.toml")?)?;
+//! let bytes = std::fs::read("quote.bin")?;
+//! let verdict = verify(&Quote::parse(&bytes)?, &policy, Some(&report_data));
+//! if !verdict.is_accepted() {
+//!     eprintln!("{verdict}");
+//! }
+//! # Ok(())
+//! # }
+//! ```
+
+#![forbid(unsafe_code)]
+
+pub mod boot;
+pub mod certificate;
+pub mod crypto;
+mod error;
+pub mod event_log;
+pub mod evidence;
+pub mod policy;
+pub mod quote;
+pub mod reader;
+pub mod tpm;
+mod verdict;
+mod verify;
+
+pub use error::{Error, Result};
+pub use evidence::Evidence;
+pub use policy::Policy;
+pub use quote::Quote;
+pub use verdict::{Check, Step, Verdict};
+pub use verify::verify;

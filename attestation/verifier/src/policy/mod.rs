@@ -1,0 +1,211 @@
+//! What a relying party accepts. A key that is left out takes its strictest useful value,
+//! and a key that is unknown is an error.
+
+mod values;
+mod write;
+
+use motte_abi::attestation::Protection;
+use motte_abi::settings::{HostMemory, Mode};
+use motte_abi::sgx::Measurement;
+use serde::Deserialize;
+
+use crate::boot::BootChain;
+use crate::error::{Error, Result, ensure};
+use values::{boots, words};
+pub use write::describe;
+
+pub const MAX_SIZE: usize = 1 << 20;
+const VERSION: i64 = 1;
+const MAX_BOOT_CHAINS: usize = 64;
+
+/// Only [`Policy::parse`] makes one, so its rules are known to fit together.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields, remote = "Self")]
+pub struct Policy {
+    #[serde(rename = "version")]
+    _version: i64,
+    pub(crate) enclave: EnclaveRules,
+    pub(crate) monitor: MonitorRules,
+    #[serde(default)]
+    pub(crate) launch: LaunchRules,
+    #[serde(default)]
+    pub(crate) machines: MachineRules,
+    #[serde(default, rename = "boot", deserialize_with = "boots")]
+    pub(crate) boots: Vec<BootChain>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct EnclaveRules {
+    /// The caller checks the enclave's identity itself.
+    pub any: bool,
+    #[serde(deserialize_with = "words")]
+    pub mr_enclave: Vec<Measurement>,
+    #[serde(deserialize_with = "words")]
+    pub mr_signer: Vec<Measurement>,
+    pub product: Option<u16>,
+    pub least_version: u16,
+    pub debug: bool,
+    #[serde(deserialize_with = "words")]
+    pub modes: Vec<Mode>,
+    #[serde(deserialize_with = "words")]
+    pub host_memory: Vec<HostMemory>,
+    pub resident: bool,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct MonitorRules {
+    #[serde(deserialize_with = "words")]
+    pub images: Vec<Measurement>,
+    pub least_version: u32,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct LaunchRules {
+    pub development: bool,
+    #[serde(deserialize_with = "words")]
+    pub protections: Vec<Protection>,
+    /// Exactly these.
+    #[serde(deserialize_with = "words")]
+    pub modes: Vec<Mode>,
+    /// Fingerprints, or `None` for a launch without an owner.
+    #[serde(deserialize_with = "words")]
+    pub owners: Vec<Option<Measurement>>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct MachineRules {
+    #[serde(deserialize_with = "words")]
+    pub keys: Vec<Measurement>,
+    #[serde(deserialize_with = "words")]
+    pub authorities: Vec<Measurement>,
+}
+
+impl Default for EnclaveRules {
+    fn default() -> Self {
+        Self {
+            any: false,
+            mr_enclave: Vec::new(),
+            mr_signer: Vec::new(),
+            product: None,
+            least_version: 0,
+            debug: false,
+            modes: Mode::ALL.into(),
+            host_memory: HostMemory::ALL.into(),
+            resident: false,
+        }
+    }
+}
+
+impl Default for LaunchRules {
+    fn default() -> Self {
+        Self {
+            development: false,
+            protections: Protection::ESSENTIAL.into(),
+            modes: Mode::ALL.into(),
+            owners: vec![None],
+        }
+    }
+}
+
+impl LaunchRules {
+    pub fn mode_set(&self) -> u32 {
+        self.modes.iter().fold(0, |set, mode| set | mode.bit())
+    }
+}
+
+impl Policy {
+    pub fn parse(bytes: &[u8]) -> Result<Self> {
+        #[derive(Deserialize)]
+        struct Versioned {
+            version: Option<i64>,
+        }
+
+        ensure!(
+            bytes.len() <= MAX_SIZE,
+            "the policy is larger than the limit of {MAX_SIZE} bytes"
+        );
+        let text = motte_text::decode(bytes);
+        let explain = |error: toml::de::Error| {
+            let before =
+                &text.as_bytes()[..error.span().map_or(0, |span| span.start.min(text.len()))];
+            let line = 1 + before.iter().filter(|&&byte| byte == b'\n').count();
+            Error(format!(
+                "line {line} of the policy: {}",
+                error.message().trim_end()
+            ))
+        };
+        let Versioned { version } = toml::from_str(&text).map_err(explain)?;
+        let version = version.ok_or(Error(format!(
+            "the policy must start with `version = {VERSION}`"
+        )))?;
+        ensure!(
+            version == VERSION,
+            "the policy has version {version}, and this release reads version {VERSION}"
+        );
+        let policy = toml::Deserializer::parse(&text)
+            .and_then(Self::deserialize)
+            .map_err(explain)?;
+        policy.check().map(|()| policy)
+    }
+
+    pub fn monitor(&self) -> &MonitorRules {
+        &self.monitor
+    }
+
+    pub fn launch(&self) -> &LaunchRules {
+        &self.launch
+    }
+
+    pub fn boots(&self) -> &[BootChain] {
+        &self.boots
+    }
+
+    /// Refuses a policy that leaves open more than it says.
+    fn check(&self) -> Result<()> {
+        let Self {
+            enclave,
+            launch,
+            machines,
+            ..
+        } = self;
+        let pins_enclave = !(enclave.mr_enclave.is_empty() && enclave.mr_signer.is_empty());
+        ensure!(
+            pins_enclave != enclave.any,
+            "[enclave] needs mr_enclave or mr_signer, or else `any = true`"
+        );
+        ensure!(
+            !self.monitor.images.is_empty(),
+            "[monitor] needs at least one of `images`"
+        );
+        for protection in Protection::ESSENTIAL {
+            ensure!(
+                launch.development || launch.protections.contains(&protection),
+                "[launch] may leave \"{protection}\" out of `protections` only with `development = true`"
+            );
+        }
+        let needs = |protection| launch.protections.contains(&protection);
+        ensure!(
+            !(needs(Protection::Tpm)
+                && machines.keys.is_empty()
+                && machines.authorities.is_empty()),
+            "[machines] needs `keys` or `authorities`, or anyone could play the TPM"
+        );
+        ensure!(
+            needs(Protection::Tpm) || launch.protections.is_empty(),
+            "[launch] needs \"tpm\" in `protections`, or nothing vouches for the others"
+        );
+        ensure!(
+            !(needs(Protection::MeasuredBoot) && self.boots.is_empty()),
+            "the policy needs at least one [[boot]]"
+        );
+        ensure!(
+            self.boots.len() <= MAX_BOOT_CHAINS,
+            "the policy has more than {MAX_BOOT_CHAINS} of [[boot]]"
+        );
+        Ok(())
+    }
+}
