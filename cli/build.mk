@@ -9,4 +9,4 @@ $(MOTTE): FORCE
 	@install -D --compare $(CARGO_TARGET_DIR)/release/motte $@
 
 .PHONY: cli
-cli: $(MOTTE)
+cli: $(MOTTE) $(TPM_TOOL)

@@ -17,6 +17,10 @@
 #define MOTTE_CPUID_LEAF	0x4000ff00
 #define MOTTE_GATE_VMCALL	2
 #define MOTTE_MODE_VARIABLE	"MOTTE_MODE"
+#define MOTTE_LAUNCH_PCR	13
+#define MOTTE_CAP_EVENT		"MOTTE-C1"
+#define MOTTE_MAX_EVIDENCE_SIZE	(1 << 20)
+#define MOTTE_MAX_QUOTE_SIZE	(1020 + MOTTE_MAX_EVIDENCE_SIZE)
 
 #define MOTTE_SGX_ENCLAVE_ACTIVE	14
 #define MOTTE_SGX_PROVISION_KEY		(1ULL << 4)
@@ -39,6 +43,7 @@ enum motte_step {
 	MOTTE_STEP_PREPARE = 1,
 	MOTTE_STEP_START = 2,
 	MOTTE_STEP_READ_LOG = 3,
+	MOTTE_STEP_MEASURE = 4,
 };
 
 /* Those that the loader finds itself. */
@@ -49,6 +54,8 @@ enum motte_refusal {
 	MOTTE_REFUSAL_MACHINE_TOO_LARGE = 18,
 	MOTTE_REFUSAL_KERNEL_FEATURE = 19,
 	MOTTE_REFUSAL_ENTRY_FAILED = 20,
+	MOTTE_REFUSAL_TPM_BUSY = 41,
+	MOTTE_REFUSAL_TPM_FAILED = 45,
 };
 
 enum motte_call {
@@ -58,6 +65,9 @@ enum motte_call {
 	MOTTE_CALL_STATUS = 0x4d000004,
 	MOTTE_CALL_LOG = 0x4d000005,
 	MOTTE_CALL_DESCRIBE = 0x4d000006,
+	MOTTE_CALL_LAUNCH_RECORD = 0x4d000008,
+	MOTTE_CALL_QUOTE = 0x4d000009,
+	MOTTE_CALL_RECEIPT = 0x4d00000a,
 	MOTTE_CALL_CREATE = 0x4d000010,
 	MOTTE_CALL_DONATE = 0x4d000011,
 	MOTTE_CALL_ADD = 0x4d000012,
@@ -100,6 +110,33 @@ struct motte_parameters {
 	__u32 physical_address_bits;
 	__u64 ram_count;
 	struct motte_range ram[MOTTE_MAX_RAM_RANGES];
+};
+
+struct motte_tpm_exchange {
+	__u8 monitor[32];
+	__u8 owner[64];
+	__u32 has_tpm;
+	__u32 length;
+	__u8 bytes[2048];
+};
+
+struct motte_launch_record {
+	__u8 opaque[296];
+};
+
+struct motte_quote_request {
+	__u8 opaque[520];
+};
+
+struct motte_receipt_request {
+	__u64 quote;
+	__u64 quote_size;
+	__u8 opaque[960];
+};
+
+struct motte_evidence_buffer {
+	__u64 address;
+	__u64 size;
 };
 
 struct motte_status {
@@ -152,6 +189,7 @@ struct motte_launch {
 	struct motte_range region;
 	__u64 epc_size;
 	struct motte_config config;
+	__u8 owner[64];
 };
 
 struct motte_list_enclaves {
@@ -174,5 +212,10 @@ struct motte_enclave_configure {
 #define MOTTE_IOC_LIST_ENCLAVES		_IOWR(MOTTE_IOC, 4, struct motte_list_enclaves)
 #define MOTTE_IOC_ENCLAVE_CONFIGURE	_IOW(MOTTE_IOC, 0x10, struct motte_enclave_configure)
 #define MOTTE_IOC_ENCLAVE_STATUS	_IOR(MOTTE_IOC, 0x11, struct motte_enclave_status)
+#define MOTTE_IOC_LAUNCH_RECORD		_IOR(MOTTE_IOC, 0x20, struct motte_launch_record)
+#define MOTTE_IOC_PUBLISH_EVIDENCE	_IOW(MOTTE_IOC, 0x21, struct motte_evidence_buffer)
+#define MOTTE_IOC_EVIDENCE		_IOWR(MOTTE_IOC, 0x22, struct motte_evidence_buffer)
+#define MOTTE_IOC_QUOTE			_IOWR(MOTTE_IOC, 0x23, struct motte_quote_request)
+#define MOTTE_IOC_RECEIPT		_IOWR(MOTTE_IOC, 0x24, struct motte_receipt_request)
 
 #endif

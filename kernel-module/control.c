@@ -88,7 +88,7 @@ static int dispatch(unsigned int command, void __user *argument)
 	case MOTTE_IOC_LIST_ENCLAVES:
 		return list_enclaves(argument);
 	default:
-		return -ENOTTY;
+		return motte_attestation_ioctl(command, argument);
 	}
 }
 

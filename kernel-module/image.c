@@ -5,11 +5,15 @@
  * A module cannot make an executable mapping, so calls go through a page table of our own,
  * which has the kernel's mappings, the image and the region.
  */
+#include <crypto/sha2.h>
 #include <linux/io.h>
 #include <linux/uaccess.h>
 #include <asm/tlbflush.h>
 
 #include "motte.h"
+
+/* Of the copy that runs, before it has run. */
+u8 motte_image_digest[SHA256_DIGEST_SIZE];
 
 static LIST_HEAD(tables);
 static u64 *root;
@@ -111,6 +115,7 @@ int motte_image_load(const struct motte_launch *launch)
 		return -EFAULT;
 	if (!is_image(header, launch->image_size))
 		return MOTTE_REFUSAL_BAD_IMAGE;
+	sha256(image, launch->image_size, motte_image_digest);
 	entry = (void *)(MOTTE_IMAGE_BASE + header->entry);
 	return build_table(header, launch->region);
 }

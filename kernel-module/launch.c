@@ -80,12 +80,14 @@ static int offer_enclaves(void)
 }
 
 /* With the image loaded. Returns a negative errno or a refusal. */
-static int start_monitor(const struct motte_parameters *parameters)
+static int start_monitor(const struct motte_launch *launch,
+			 const struct motte_parameters *parameters)
 {
 	struct start start = {};
 	int error;
 
-	error = motte_image_call(MOTTE_STEP_PREPARE, (unsigned long)parameters);
+	error = motte_image_call(MOTTE_STEP_PREPARE, (unsigned long)parameters) ?:
+		motte_measure(launch);
 	if (!error) {
 		stop_machine(start_cpu, &start, cpu_online_mask);
 		error = atomic_read(&start.refusal) ?: offer_enclaves();
@@ -114,11 +116,12 @@ int motte_launch(const struct motte_launch *launch)
 
 	cpu_hotplug_disable();
 	error = motte_describe_machine(parameters) ?: motte_image_load(launch) ?:
-		start_monitor(parameters);
+		start_monitor(launch, parameters);
 	kfree(parameters);
 	motte_refusal = max(error, 0);
 	if (error) {
 		motte_image_release();
+		motte_cap();
 		cpu_hotplug_enable();
 		pr_err("the launch failed (%d); `motte doctor` gives the cause and the fix\n", error);
 		return error < 0 ? error : -ENODEV;
@@ -136,6 +139,7 @@ int motte_unload(void)
 	if (motte_hypercall(MOTTE_CALL_STOP, 0, 0, 0))
 		return -EBUSY;
 	motte_running = false;
+	motte_forget_evidence();
 	misc_deregister(&motte_enclave_device);
 	motte_epc_exit();
 	leave();

@@ -25,6 +25,7 @@ u64 motte_hypercall(enum motte_call call, u64 first, u64 second, u64 third);
 u64 motte_request(enum motte_call call, u64 first, u64 second, u64 third);
 
 /* image.c */
+extern u8 motte_image_digest[32];
 int motte_image_load(const struct motte_launch *launch);
 void motte_image_release(void);
 u64 motte_image_call(enum motte_step step, u64 argument);
@@ -32,6 +33,14 @@ void motte_image_leave(void);
 
 /* machine.c */
 int motte_describe_machine(struct motte_parameters *parameters);
+
+/* tpm.c */
+int motte_measure(const struct motte_launch *launch);
+void motte_cap(void);
+
+/* attestation.c */
+int motte_attestation_ioctl(unsigned int command, void __user *argument);
+void motte_forget_evidence(void);
 
 /* launch.c */
 extern u32 motte_refusal;

@@ -5,6 +5,7 @@ use std::io;
 use std::os::fd::AsRawFd;
 
 use anyhow::{Context, Result, anyhow};
+use motte_abi::attestation::PublicKey;
 use motte_abi::ioctl::{self, CONTROL_DEVICE};
 use motte_abi::launch::{Config, Range, Refusal};
 use motte_abi::status::{EnclaveStatus, LogChunk, Status};
@@ -28,13 +29,21 @@ impl Control {
         }
     }
 
-    pub fn launch(&self, image: &[u8], region: Range, epc_size: u64, config: Config) -> Result<()> {
+    pub fn launch(
+        &self,
+        image: &[u8],
+        region: Range,
+        epc_size: u64,
+        config: Config,
+        owner: PublicKey,
+    ) -> Result<()> {
         let mut launch = ioctl::Launch {
             image: image.as_ptr() as u64,
             image_size: image.len() as u64,
             region,
             epc_size,
             config,
+            owner,
         };
         // SAFETY: LAUNCH takes a `Launch`, and only reads the image that it points to.
         let result = unsafe { self.request(ioctl::LAUNCH, &mut launch) };

@@ -36,6 +36,10 @@ impl Installation {
         self.prefix.join("lib/motte/monitor.bin")
     }
 
+    pub fn tpm_tool(&self) -> PathBuf {
+        self.prefix.join("lib/motte/motte-tpm")
+    }
+
     /// Motte's module for one of the kernels that `motte vm` boots.
     pub fn module(&self, kernel: &str) -> PathBuf {
         self.prefix

@@ -6,10 +6,14 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
+use motte_abi::attestation::NO_OWNER;
 use motte_abi::launch::{Config, IMAGE_SPAN, Range, Refusal};
 use motte_abi::settings::Mode;
+use motte_quoting::Monitor;
 use zerocopy::FromZeros;
 
+use crate::attestation::evidence;
+use crate::attestation::files::read_public_key;
 use crate::control::Control;
 use crate::installation::Installation;
 use crate::size::Size;
@@ -23,6 +27,9 @@ pub struct Options {
     /// The isolation modes that enclaves may use
     #[arg(long, value_name = "LIST", value_delimiter = ',', default_value = "gu,hu,p", value_parser = mode::parser())]
     modes: Vec<Mode>,
+    /// The public key whose holder approves upgrades, and can thereby unseal
+    #[arg(long, value_name = "FILE")]
+    owner: Option<PathBuf>,
     /// Enclave memory [default: all that the monitor leaves of the region]
     #[arg(long, value_name = "SIZE")]
     epc: Option<Size>,
@@ -37,6 +44,10 @@ pub struct Options {
 impl Options {
     pub fn run(self) -> Result<ExitCode> {
         ensure!(self.epc != Some(Size(0)), "--epc must not be 0");
+        let owner = self
+            .owner
+            .as_deref()
+            .map_or(Ok(NO_OWNER), read_public_key)?;
         let control = Control::open()?;
         let region = match self.region {
             Some(region) => region,
@@ -57,7 +68,14 @@ impl Options {
             },
             ..Config::new_zeroed()
         };
-        control.launch(&image, region, self.epc.map_or(0, |size| size.0), config)?;
+        control.launch(
+            &image,
+            region,
+            self.epc.map_or(0, |size| size.0),
+            config,
+            owner,
+        )?;
+        evidence::publish(&Monitor::open()?).context("the monitor runs, but cannot give quotes")?;
         Ok(ExitCode::SUCCESS)
     }
 }

@@ -1,5 +1,6 @@
 //! The `motte` command. Each subcommand is a module with a `run`.
 
+mod attestation;
 mod control;
 mod doctor;
 mod exec;
@@ -39,6 +40,20 @@ enum Command {
     Unload,
     /// Print the monitor's log
     Log,
+    /// Print a policy that accepts an enclave on this machine as it is now booted
+    Policy(attestation::policy::Options),
+    /// Check a quote against a policy
+    Verify(attestation::verify::Options),
+    /// Have an authority certify this machine's TPM
+    #[command(subcommand)]
+    Enroll(attestation::enroll::Command),
+    /// Let a new kernel or monitor open the sealed data, before rebooting into it
+    #[command(subcommand)]
+    Approve(attestation::approve::Command),
+    /// Have the TPM quote the launch again; `motte launch` does it once
+    Evidence,
+    /// Close the launch's PCR, where an initramfs does not launch
+    Cap,
     /// The part of `motte vm` that runs inside the emulated server
     #[command(hide = true)]
     VmAgent(vm::agent::Options),
@@ -54,6 +69,12 @@ fn main() -> ExitCode {
         Command::Launch(options) => options.run(),
         Command::Unload => unload::run(),
         Command::Log => log::run(),
+        Command::Policy(options) => options.run(),
+        Command::Verify(options) => options.run(),
+        Command::Enroll(command) => command.run(),
+        Command::Approve(command) => command.run(),
+        Command::Evidence => attestation::evidence::run(),
+        Command::Cap => attestation::tpm::cap(),
         Command::VmAgent(options) => options.run(),
     };
     result.unwrap_or_else(|error| {

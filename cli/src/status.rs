@@ -4,6 +4,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use motte_abi::PAGE_SIZE;
+use motte_abi::attestation::Protection;
 use motte_abi::launch::{Config, Range};
 use motte_abi::sgx::Attributes;
 use motte_abi::status::{Counters, EnclaveStatus, Status};
@@ -70,6 +71,7 @@ impl Report {
                 "cpus": status.cpus,
                 "paging_levels": status.paging_levels,
                 "development": is_development(status),
+                "protections": protections(status),
                 "modes": mode::names(status.config.modes),
                 "monitor_start": status.monitor_memory.start,
                 "monitor_size": status.monitor_memory.size,
@@ -105,6 +107,7 @@ impl Report {
                 ),
             ),
             ("Launch", launch.into()),
+            ("Protections", protection_text(status)),
             ("Modes", mode::names(status.config.modes).join(", ")),
             ("Monitor memory", place(status.monitor_memory)),
             ("EPC", format!("{}, {free} free", place(status.epc))),
@@ -125,6 +128,25 @@ impl Report {
         }
         text
     }
+}
+
+fn protections(status: &Status) -> Vec<&'static str> {
+    let present = Protection::ALL
+        .iter()
+        .filter(|protection| status.protections & protection.bit() != 0);
+    present.map(|protection| protection.text()).collect()
+}
+
+fn protection_text(status: &Status) -> String {
+    let mut words: Vec<_> = protections(status).into_iter().map(String::from).collect();
+    let missing = Protection::ESSENTIAL
+        .into_iter()
+        .filter(|protection| status.protections & protection.bit() == 0);
+    words.extend(missing.map(|protection| match protection {
+        Protection::Iommu => "NO iommu (devices can reach enclave memory)".into(),
+        _ => format!("NO {protection}"),
+    }));
+    words.join(", ")
 }
 
 fn counters(counters: &Counters) -> [(&'static str, u64); 11] {

@@ -77,6 +77,8 @@ start_boot() {
     if [[ ${options[*]} == host ]]; then
         command=(sh "$here/run-cases.sh" host)
     else
+        # Only attestation needs the slower firmware.
+        [[ " ${options[*]} " == *" --firmware "* ]] || options+=(--firmware bios)
         command=(motte vm --carry "$here" "${options[@]}" -- /bin/busybox sh "$here/run-cases.sh" guest)
     fi
     mkfifo "$results/$((++boots))"

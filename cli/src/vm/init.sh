@@ -8,6 +8,7 @@ busybox mount -t devtmpfs devtmpfs /dev
 exec </dev/console >/dev/console 2>&1
 busybox mount -t proc proc /proc
 busybox mount -t sysfs sysfs /sys
+busybox mount -t securityfs securityfs /sys/kernel/security
 
 launch() {
     if [ -e /lib/motte/motte.ko ]; then
@@ -18,8 +19,13 @@ launch() {
     fi
 }
 
-# The agent passes a failure on to the user.
-launch >/launch.log 2>&1 || busybox mv /launch.log /launch-failure
+if ! launch >/launch.log 2>&1; then
+    # Nothing else may run while the launch's PCR is open: it could play the monitor's part.
+    motte cap || busybox poweroff -f
+    # The agent passes the failure on to the user.
+    busybox mv /launch.log /launch-failure
+fi
+busybox umount /sys/kernel/security
 
 while read -r driver; do
     busybox insmod "/lib/modules/$driver"

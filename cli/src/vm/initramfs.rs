@@ -10,9 +10,14 @@ use anyhow::{Context, Result};
 
 use super::libraries;
 use super::machine::{Emulator, Machine};
+use crate::attestation::files::read_public_key;
 use crate::installation::Installation;
 
 pub const BUSYBOX: &str = "/bin/busybox";
+
+/// QEMU writes the initramfs's size into the kernel before the firmware measures that. With
+/// padding, a small change to the one seldom looks like a change to the other.
+const SIZE_STEP: u64 = 256 << 10;
 
 const QEMU_DRIVERS: &[&str] = &[
     "virtio_pci",
@@ -30,7 +35,13 @@ pub fn write(path: &Path, machine: &Machine, installation: &Installation) -> Res
         .copy("bin/busybox", Path::new(BUSYBOX))
         .context("install the package busybox-static")?;
     archive.copy("bin/motte", installation.program())?;
-    let programs = [installation.program(), Path::new(BUSYBOX)];
+    let mut programs = vec![installation.program().to_owned(), BUSYBOX.into()];
+    if machine.emulator == Emulator::Qemu {
+        programs.push(installation.tpm_tool());
+        archive
+            .copy("lib/motte/motte-tpm", &installation.tpm_tool())
+            .context("run make first")?;
+    }
     for library in libraries::needed_by(&programs, "".as_ref())? {
         archive.copy(library.to_string_lossy().trim_start_matches('/'), &library)?;
     }
@@ -43,9 +54,17 @@ pub fn write(path: &Path, machine: &Machine, installation: &Installation) -> Res
             .context("run make first")?;
     }
     if launch {
-        archive
-            .copy("lib/motte/monitor.bin", &installation.monitor())
-            .context("run make first")?;
+        let platform = &machine.options.platform;
+        match &platform.monitor {
+            Some(image) => archive.copy("lib/motte/monitor.bin", image)?,
+            None => archive
+                .copy("lib/motte/monitor.bin", &installation.monitor())
+                .context("run make first")?,
+        }
+        if let Some(key) = &platform.owner {
+            read_public_key(key)?;
+            archive.copy("etc/owner.pem", key)?;
+        }
         archive.add("etc/launch-options", machine.launch_options());
     }
 
@@ -118,7 +137,8 @@ impl Archive {
             entry.write_all(content)?;
             entry.finish()?;
         }
-        Ok(cpio::newc::trailer(output)?.flush()?)
+        let file = cpio::newc::trailer(output)?.into_inner()?;
+        Ok(file.set_len(file.metadata()?.len().next_multiple_of(SIZE_STEP))?)
     }
 }
 

@@ -46,6 +46,10 @@ impl Job {
         *job.variable("LOGNAME") = "root".into();
         *job.variable("MOTTE_VM_KERNEL") = machine.kernel.clone().into();
         *job.variable("MOTTE_VM_LAUNCH") = machine.launch_options().into();
+        if machine.options.platform.despite_refusal {
+            job.variable(super::platform::DESPITE_REFUSAL_VARIABLE)
+                .push("1");
+        }
         Ok(job)
     }
 

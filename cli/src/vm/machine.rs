@@ -49,6 +49,7 @@ impl<'a> Machine<'a> {
             Vendor::Intel => Emulator::Bochs,
         });
         check(options, emulator)?;
+        options.platform.check(emulator)?;
         let kernel = match emulator {
             Emulator::Qemu => options.kernel.clone(),
             // The generic flavour takes several times as long to boot there.
@@ -86,6 +87,9 @@ impl<'a> Machine<'a> {
         if !self.options.modes.is_empty() {
             let names = mode::names(mode::set(&self.options.modes));
             words += &format!(" --modes {}", names.join(","));
+        }
+        if self.options.platform.owner.is_some() {
+            words += " --owner /etc/owner.pem";
         }
         words
     }

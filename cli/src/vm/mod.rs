@@ -57,6 +57,9 @@ impl Options {
 fn emulate(options: &Options, signals: Signals) -> Result<Outcome> {
     let installation = Installation::locate()?;
     let machine = Machine::new(options, &installation)?;
+    if let Some(path) = &options.platform.save_initramfs {
+        return initramfs::write(path, &machine, &installation).map(|()| Outcome::Exited(0));
+    }
     let job = Job::new(&options.command, &machine, &installation)?;
     if machine.emulator == Emulator::Bochs && !options.no_launch {
         eprintln!("motte vm: Bochs has no TPM or IOMMU, so this is a development launch");

@@ -9,7 +9,7 @@ use super::machine::{Emulator, Vendor};
 use crate::mode;
 use crate::size::Size;
 
-const TESTING: &str = "Options for testing";
+pub const TESTING: &str = "Options for testing";
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -69,6 +69,9 @@ pub struct Options {
     /// Add to the kernel's command line
     #[arg(long, value_name = "OPTION", help_heading = TESTING)]
     pub append: Vec<String>,
+
+    #[command(flatten)]
+    pub platform: super::platform::Options,
 
     /// The command and its arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "CMD")]

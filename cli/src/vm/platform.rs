@@ -2,26 +2,108 @@
 
 use std::fs;
 use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
+use clap::ValueEnum;
 
 use super::child::{self, Child};
-use super::machine::Machine;
+use super::machine::{Emulator, Machine};
+use super::options::TESTING;
 use super::session::Files;
+
+const OVMF: &str = "/usr/share/ovmf/OVMF.fd";
+/// The file in which swtpm keeps a TPM's seeds and storage.
+const TPM_STATE: &str = "tpm2-00.permall";
+
+/// Tells the agent to run the command even though the launch failed.
+pub const DESPITE_REFUSAL_VARIABLE: &str = "MOTTE_VM_DESPITE_REFUSAL";
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Firmware {
+    /// OVMF, which measures the kernel, its command line and the initramfs
+    Uefi,
+    /// SeaBIOS, which boots faster and measures none of them
+    Bios,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum TpmInterface {
+    Tis,
+    Crb,
+    None,
+}
+
+#[derive(clap::Args)]
+#[group(id = "platform")]
+pub struct Options {
+    /// QEMU's firmware [default: uefi, or bios with --icount or --no-launch]
+    #[arg(long)]
+    firmware: Option<Firmware>,
+    /// Launch with this public key as the owner's; see `motte approve`
+    #[arg(long, value_name = "FILE")]
+    pub owner: Option<PathBuf>,
+    /// Launch this monitor image instead of the build's
+    #[arg(long, value_name = "FILE", help_heading = TESTING)]
+    pub monitor: Option<PathBuf>,
+    /// How QEMU's TPM is attached [default: tis]
+    #[arg(long, value_name = "INTERFACE", help_heading = TESTING)]
+    tpm: Option<TpmInterface>,
+    /// Run the command even if the launch is refused
+    #[arg(long, help_heading = TESTING)]
+    pub despite_refusal: bool,
+    /// Write the initramfs to this file, for `motte policy`, instead of booting
+    #[arg(long, value_name = "FILE", help_heading = TESTING)]
+    pub save_initramfs: Option<PathBuf>,
+}
+
+impl Options {
+    pub fn check(&self, emulator: Emulator) -> Result<()> {
+        let wants_tpm =
+            self.owner.is_some() || self.tpm.is_some_and(|tpm| tpm != TpmInterface::None);
+        ensure!(
+            emulator == Emulator::Qemu || !(wants_tpm || self.firmware == Some(Firmware::Uefi)),
+            "Bochs has neither UEFI nor a TPM"
+        );
+        Ok(())
+    }
+}
 
 /// The TPM's process, which must live as long as QEMU does.
 pub struct Platform {
-    _tpm: Child,
+    _tpm: Option<Child>,
 }
 
 impl Platform {
-    /// Starts the TPM and adds the devices to QEMU's command line.
+    /// Starts the TPM and adds the firmware and the devices to QEMU's command line.
     pub fn attach(qemu: &mut Command, machine: &Machine, files: &Files) -> Result<Self> {
-        let fresh_state = files.scratch.join("tpm");
-        let state = machine.options.state.as_ref().unwrap_or(&fresh_state);
-        fs::create_dir_all(state).with_context(|| format!("cannot create {}", state.display()))?;
+        let options = machine.options;
+        let is_attested = !(options.icount || options.no_launch);
+        if options
+            .platform
+            .firmware
+            .map_or(is_attested, |firmware| firmware == Firmware::Uefi)
+        {
+            ensure!(
+                fs::exists(OVMF)?,
+                "{OVMF} is missing; install the package ovmf"
+            );
+            qemu.args(["-bios", OVMF]);
+        }
+        qemu.args(["-device", "amd-iommu,intremap=off"]);
+        let device = match options.platform.tpm.unwrap_or(TpmInterface::Tis) {
+            TpmInterface::Tis => "tpm-tis,tpmdev=tpm",
+            TpmInterface::Crb => "tpm-crb,tpmdev=tpm",
+            TpmInterface::None => return Ok(Self { _tpm: None }),
+        };
 
+        let fresh_state = files.scratch.join("tpm");
+        let state = options.state.as_ref().unwrap_or(&fresh_state);
+        if !state.join(TPM_STATE).exists() {
+            manufacture(state, options.state.is_some())
+                .with_context(|| format!("cannot make a TPM in {}", state.display()))?;
+        }
         let (tpm_end, qemu_end) = UnixStream::pair()?;
         let mut swtpm = Command::new("swtpm");
         let control = child::hand_over(&mut swtpm, tpm_end);
@@ -33,10 +115,51 @@ impl Platform {
         let tpm = Child::spawn(swtpm, "swtpm", &files.log)?;
 
         let control = child::hand_over(qemu, qemu_end);
-        qemu.args(["-device", "amd-iommu,intremap=off"])
-            .args(["-chardev", &format!("socket,id=tpm,fd={control}")])
+        qemu.args(["-chardev", &format!("socket,id=tpm,fd={control}")])
             .args(["-tpmdev", "emulator,id=tpm,chardev=tpm"])
-            .args(["-device", "tpm-tis,tpmdev=tpm"]);
-        Ok(Self { _tpm: tpm })
+            .args(["-device", device]);
+        Ok(Self { _tpm: Some(tpm) })
     }
+}
+
+/// Makes a TPM with only the SHA-256 bank, since the firmware hashes the kernel for each bank.
+/// One that is kept gets an endorsement certificate from a maker of its own, in `maker.pem`.
+fn manufacture(state: &Path, is_kept: bool) -> Result<()> {
+    fs::create_dir_all(state)?;
+    let factory = tempfile::tempdir_in(state)?;
+    let folder = factory.path();
+    let mut setup = Command::new("swtpm_setup");
+    setup.current_dir(folder);
+    setup.args([
+        "--tpm2",
+        "--tpmstate",
+        ".",
+        "--pcr-banks",
+        "sha256",
+        "--config",
+        "setup.conf",
+    ]);
+    fs::write(
+        folder.join("setup.conf"),
+        "create_certs_tool = swtpm_localca\n\
+         create_certs_tool_config = maker.conf\n\
+         create_certs_tool_options = /dev/null\n",
+    )?;
+    if is_kept {
+        fs::write(
+            folder.join("maker.conf"),
+            "statedir = .\nsigningkey = maker.key\nissuercert = maker.pem\ncertserial = serial\n",
+        )?;
+        setup.arg("--create-ek-cert");
+    }
+    let output = child::output(&mut setup, "swtpm-tools")?;
+    ensure!(
+        output.status.success(),
+        "{}",
+        String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).trim()
+    );
+    if is_kept {
+        fs::rename(folder.join("maker.pem"), state.join("maker.pem"))?;
+    }
+    Ok(fs::rename(folder.join(TPM_STATE), state.join(TPM_STATE))?)
 }

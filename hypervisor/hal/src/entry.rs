@@ -10,7 +10,7 @@ use core::ptr;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 
 use motte_abi::hypercall;
-use motte_abi::launch::{IMAGE_MAGIC, ImageHeader, Parameters, Refusal, Step};
+use motte_abi::launch::{IMAGE_MAGIC, ImageHeader, Parameters, Refusal, Step, TpmExchange};
 use motte_abi::sgx::Gprs;
 use motte_abi::status::LogChunk;
 use motte_abi::x86::{Registers, rflags};
@@ -101,6 +101,10 @@ unsafe extern "sysv64" fn run_step(step: u64, argument: u64) -> u64 {
             // SAFETY: the loader is trusted to describe the machine, and has mapped the region.
             unsafe { Machine::prepare(&parameters, &motte_header, MOTTE_MONITOR) }
                 .and_then(|machine| MOTTE_MONITOR.prepare(machine, &parameters.config))
+        }
+        Some(Step::Measure) => {
+            // SAFETY: the caller's promise. The loader leaves the exchange alone meanwhile.
+            MOTTE_MONITOR.measure(unsafe { &mut *(argument as *mut TpmExchange) })
         }
         Some(Step::ReadLog) => {
             // SAFETY: the caller's promise. The loader leaves the chunk alone meanwhile.

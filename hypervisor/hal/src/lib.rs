@@ -29,7 +29,7 @@ mod vmx;
 mod walk;
 mod x86;
 
-use motte_abi::launch::{Config, Refusal};
+use motte_abi::launch::{Config, Refusal, TpmExchange};
 use motte_abi::status::LogChunk;
 
 pub use backend::{Exit, Interception, Interrupted, Privileged};
@@ -54,6 +54,9 @@ pub trait Monitor: Sync {
 
     /// Runs once, before any CPU is taken over.
     fn prepare(&self, machine: &'static Machine, config: &Config) -> Result<(), Refusal>;
+
+    /// One round of [`Step::Measure`](motte_abi::launch::Step::Measure).
+    fn measure(&self, exchange: &mut TpmExchange) -> Result<(), Refusal>;
 
     /// Runs Linux on this CPU. Returns when Linux asks to leave and no secret is left, other
     /// than on stacks; it is called again if other CPUs have yet to wipe theirs.

@@ -45,6 +45,10 @@ impl Ram {
         ram
     }
 
+    pub fn ranges(&self) -> &[Range] {
+        &self.ranges[..self.count]
+    }
+
     #[inline]
     pub fn check(&self, address: u64, size: usize) -> Option<RamAddress> {
         let holds = |range: &Range| {

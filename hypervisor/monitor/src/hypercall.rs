@@ -3,6 +3,7 @@
 use core::ops::ControlFlow::{self, Break, Continue};
 
 use motte_abi::PAGE_SIZE;
+use motte_abi::attestation::{QuoteRequest, ReceiptRequest};
 use motte_abi::hypercall::{ADD_BATCH, AddPages, Call};
 use motte_abi::leaf::Gate;
 use motte_abi::settings::{HostMemory, Mode};
@@ -12,7 +13,7 @@ use motte_hal::Cpu;
 use motte_sgx::{Failure, Wishes};
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
-use crate::{Monitor, counters, journal};
+use crate::{Monitor, counters, journal, quote};
 
 /// Breaks when this CPU is to leave the monitor.
 #[inline(never)]
@@ -53,6 +54,27 @@ impl Monitor {
                 self.write(first, &chunk)
             }
             Call::Describe => self.write(second, &sgx.describe(first)?),
+            Call::LaunchRecord => self.write(first, self.record.get().ok_or(Failure::WRONG_STATE)?),
+            Call::Quote => {
+                let mut request: QuoteRequest = self.read(first)?;
+                let sign = |keys: &_, key: &_| quote::sign(keys, key, &request);
+                request.signature = self
+                    .secrets
+                    .with_attestation_key(sign)
+                    .ok_or(Failure::INVALID)?;
+                self.write(first, &request)
+            }
+            Call::Receipt => {
+                let mut request: ReceiptRequest = self.read(first)?;
+                let vouch = |keys: &_, key: &_| {
+                    quote::receipt(keys, key, &self.machine.ram, second, &request)
+                };
+                request.report = self
+                    .secrets
+                    .with_attestation_key(vouch)
+                    .ok_or(Failure::INVALID)?;
+                self.write(first, &request)
+            }
             Call::Create => in_state(self.secrets.is_guarded())
                 .and_then(|()| sgx.ecreate(first, &self.read(second)?)),
             Call::Donate => sgx.donate(first, second),
@@ -114,6 +136,10 @@ impl Monitor {
             cpus: machine.cpus,
             paging_levels: machine.paging_levels(),
             config: self.config,
+            protections: self
+                .record
+                .get()
+                .map_or(0, |record| record.layout.protections),
             monitor_memory: machine.monitor_memory,
             epc: machine.epc,
             free_pages: self.sgx.free_pages(),

@@ -16,15 +16,11 @@ fn check(config: &Config) -> Result<(), Refusal> {
     if !is_known || config.modes == 0 {
         return Err(Refusal::BadConfig);
     }
-    if config.flags & Config::DEVELOPMENT == 0 {
-        return Err(Refusal::NeedsDevelopment);
-    }
     Ok(())
 }
 
 pub fn prepare(machine: &'static Machine, config: &Config) -> Result<Monitor, Refusal> {
     check(config)?;
-    let secrets = Secrets::random().ok_or(Refusal::NoRdrand)?;
     let capabilities = Capabilities {
         xfrm: machine.xfrm,
         modes: config.modes,
@@ -43,11 +39,11 @@ pub fn prepare(machine: &'static Machine, config: &Config) -> Result<Monitor, Re
     for (name, range) in [("monitor", machine.monitor_memory), ("EPC", machine.epc)] {
         log::info!("{name}: {} KiB at {:#x}", range.size >> 10, range.start);
     }
-    log::warn!("development launch: it is not measured, and devices can reach protected memory");
     Ok(Monitor {
         machine,
         config: *config,
         sgx,
-        secrets,
+        secrets: Secrets::default(),
+        record: spin::Once::new(),
     })
 }

@@ -10,15 +10,18 @@ mod hypercall;
 mod instruction;
 mod journal;
 mod launch;
+mod measure;
 mod msrs;
 mod primary;
+mod quote;
 mod secrets;
 
 use core::fmt::{Display, Write};
 use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::Relaxed;
 
-use motte_abi::launch::{Config, Refusal};
+use motte_abi::attestation::LaunchRecord;
+use motte_abi::launch::{Config, Refusal, TpmExchange};
 use motte_abi::status::LogChunk;
 use motte_hal::{Cpu, Interception, Machine, Serial};
 use motte_sgx::Sgx;
@@ -31,6 +34,7 @@ struct Monitor {
     config: Config,
     sgx: Sgx<'static>,
     secrets: Secrets,
+    record: spin::Once<LaunchRecord>,
 }
 
 static MONITOR: spin::Once<Monitor> = spin::Once::new();
@@ -55,6 +59,10 @@ impl motte_hal::Monitor for Motte {
         let monitor = launch::prepare(machine, config)?;
         MONITOR.call_once(|| monitor);
         Ok(())
+    }
+
+    fn measure(&self, exchange: &mut TpmExchange) -> Result<(), Refusal> {
+        MONITOR.get().ok_or(Refusal::BadImage)?.measure(exchange)
     }
 
     fn run(&self, cpu: &mut Cpu) {

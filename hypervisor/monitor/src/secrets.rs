@@ -4,15 +4,20 @@ use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::{Acquire, Release};
 
 use motte_sgx::{Keys, RootKey, SECURITY_VERSION};
+use p256::ecdsa::SigningKey;
 use spin::RwLock;
 
+type Roots = [RootKey; SECURITY_VERSION as usize];
+
+#[derive(Default)]
 pub struct Secrets {
-    keys: RwLock<Option<Keys>>,
+    /// With the attestation key.
+    keys: RwLock<Option<(Keys, SigningKey)>>,
     /// Set once every CPU is under the monitor.
     is_guarded: AtomicBool,
 }
 
-fn random_key() -> Option<RootKey> {
+pub fn random_key() -> Option<RootKey> {
     let mut key = RootKey::default();
     for bytes in key.as_chunks_mut().0 {
         *bytes = motte_hal::random()?.to_le_bytes();
@@ -20,17 +25,20 @@ fn random_key() -> Option<RootKey> {
     Some(key)
 }
 
+/// For a launch without a TPM.
+pub fn random_roots() -> Option<Roots> {
+    let mut roots = Roots::default();
+    for root in &mut roots {
+        *root = random_key()?;
+    }
+    Some(roots)
+}
+
 impl Secrets {
-    /// Keys that last for this launch only.
-    pub fn random() -> Option<Self> {
-        let mut roots = [RootKey::default(); SECURITY_VERSION as usize];
-        for root in &mut roots {
-            *root = random_key()?;
-        }
-        Some(Self {
-            keys: RwLock::new(Some(Keys::new(roots, random_key()?))),
-            is_guarded: AtomicBool::new(false),
-        })
+    /// `None` if RDRAND fails.
+    pub fn install(&self, roots: Roots, attestation_key: SigningKey) -> Option<()> {
+        *self.keys.write() = Some((Keys::new(roots, random_key()?), attestation_key));
+        Some(())
     }
 
     pub fn mark_guarded(&self) {
@@ -43,7 +51,16 @@ impl Secrets {
 
     /// `None` once the keys are wiped.
     pub fn with_keys<T>(&self, work: impl FnOnce(&Keys) -> T) -> Option<T> {
-        self.keys.read().as_ref().map(work)
+        self.keys.read().as_ref().map(|(keys, _)| work(keys))
+    }
+
+    pub fn with_attestation_key<T>(
+        &self,
+        work: impl FnOnce(&Keys, &SigningKey) -> Option<T>,
+    ) -> Option<T> {
+        let keys = self.keys.read();
+        let (keys, attestation_key) = keys.as_ref()?;
+        work(keys, attestation_key)
     }
 
     pub fn wipe(&self) {

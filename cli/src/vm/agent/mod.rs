@@ -4,6 +4,7 @@
 mod devices;
 mod mounts;
 
+use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{Read, Write};
 use std::os::unix::fs::OpenOptionsExt;
@@ -19,6 +20,7 @@ use super::bochs::{BOOT_DISK, mailbox};
 use super::channel::{self, Channel, Kind, Sender};
 use super::job::Job;
 use super::machine::Emulator;
+use super::platform::DESPITE_REFUSAL_VARIABLE;
 use crate::exec::status_of_failed_start;
 
 /// Where /init leaves the words of a refused launch.
@@ -90,7 +92,13 @@ fn listen(mut incoming: impl Read, stdin: impl Write) -> Result<()> {
 
 fn serve(job: &Job, emulator: Emulator, stdin: Stdio, outgoing: &Sender) -> Result<u8> {
     if let Ok(words) = fs::read_to_string(LAUNCH_FAILURE) {
-        bail!("the monitor was not launched\n{}", words.trim_end());
+        ensure!(
+            job.environment
+                .contains_key(OsStr::new(DESPITE_REFUSAL_VARIABLE)),
+            "the monitor was not launched\n{}",
+            words.trim_end()
+        );
+        outgoing.send(Kind::Stderr, words.as_bytes())?;
     }
     mounts::enter_root(emulator, &job.folder).context("cannot set up the server's files")?;
     rustix::system::sethostname(b"localhost")?;

@@ -1,0 +1,9 @@
+//! The commands for attestation, and what they share.
+
+pub mod approve;
+pub mod enroll;
+pub mod evidence;
+pub mod files;
+pub mod policy;
+pub mod tpm;
+pub mod verify;

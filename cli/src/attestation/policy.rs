@@ -1,0 +1,153 @@
+//! `motte policy`: prints a policy for this boot, or for the next one.
+
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, ensure};
+use motte_abi::launch::IMAGE_SPAN;
+use motte_abi::settings::{Mode, Pins};
+use motte_abi::sgx::{Attributes, Measurement};
+use motte_image::Enclave;
+use motte_quoting::{Monitor, Quoter};
+use motte_verifier::crypto::sha256;
+use motte_verifier::event_log::EventLog;
+use motte_verifier::policy::{EnclaveRules, describe};
+use motte_verifier::{Evidence, Quote, Step, boot, quote};
+
+use super::files;
+use crate::{mode, output};
+
+const NEXT_BOOT: &str = "For the next boot, in place of this one's";
+const LARGEST_FILE: usize = 2 << 30;
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// The signed enclave to accept
+    #[arg(long, value_name = "FILE", required_unless_present = "any_enclave")]
+    enclave: Option<PathBuf>,
+    /// Accept every enclave: for `motte approve`, or where a program checks the enclave itself
+    #[arg(long, conflicts_with = "enclave")]
+    any_enclave: bool,
+    /// Also accept the enclave in debug mode, where Linux can read its memory
+    #[arg(long)]
+    debug: bool,
+    /// Describe the machine that made this quote, which you already trust, instead of this one
+    #[arg(long, value_name = "FILE")]
+    quote: Option<PathBuf>,
+
+    /// The kernel's EFI image
+    #[arg(long, value_name = "FILE", help_heading = NEXT_BOOT)]
+    kernel: Option<PathBuf>,
+    /// The initramfs
+    #[arg(long, value_name = "FILE", help_heading = NEXT_BOOT)]
+    initramfs: Option<PathBuf>,
+    /// The kernel's command line, as /proc/cmdline will show it
+    #[arg(long, value_name = "TEXT", help_heading = NEXT_BOOT)]
+    command_line: Option<String>,
+    /// The monitor's image
+    #[arg(long, value_name = "FILE", help_heading = NEXT_BOOT)]
+    monitor: Option<PathBuf>,
+    /// The isolation modes that the launch allows
+    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = mode::parser(), help_heading = NEXT_BOOT)]
+    modes: Vec<Mode>,
+    /// The owner's public key
+    #[arg(long, value_name = "FILE", help_heading = NEXT_BOOT)]
+    owner: Option<PathBuf>,
+}
+
+impl Options {
+    pub fn run(self) -> Result<ExitCode> {
+        let mut rules = match &self.enclave {
+            Some(path) => rules_for(path)?,
+            None => EnclaveRules {
+                any: true,
+                ..EnclaveRules::default()
+            },
+        };
+        rules.debug |= self.debug;
+        let bytes;
+        let mut evidence = if let Some(path) = &self.quote {
+            bytes = files::read(path, quote::MAX_SIZE)?;
+            Quote::parse(&bytes)
+                .with_context(|| path.display().to_string())?
+                .evidence
+        } else {
+            bytes = Monitor::open()?.evidence()?;
+            Evidence::parse(&bytes)?
+        };
+        self.predict(&mut evidence)?;
+        if evidence.launch.settings.is_development() {
+            eprintln!("motte: this policy accepts a development launch; trust it with no secret");
+        }
+        output::print(describe(&evidence, &rules)).map(|()| ExitCode::SUCCESS)
+    }
+
+    fn predict(&self, evidence: &mut Evidence) -> Result<()> {
+        let (launch, log) = (&mut evidence.launch, &mut evidence.log);
+        if let Some(path) = &self.kernel {
+            let digest = boot::kernel_digest(&files::read(path, LARGEST_FILE)?);
+            replace(
+                log,
+                Step::Kernel,
+                digest.with_context(|| path.display().to_string())?,
+            )?;
+        }
+        if let Some(path) = &self.initramfs {
+            replace(
+                log,
+                Step::Initramfs,
+                sha256(&[&files::read(path, LARGEST_FILE)?]),
+            )?;
+        }
+        if let Some(text) = &self.command_line {
+            replace(log, Step::CommandLine, boot::command_line_digest(text))?;
+        }
+        if let Some(path) = &self.monitor {
+            launch.monitor = sha256(&[&files::read(path, IMAGE_SPAN as usize)?]);
+        }
+        if !self.modes.is_empty() {
+            launch.settings.modes = mode::set(&self.modes);
+        }
+        if let Some(path) = &self.owner {
+            launch.settings.owner = files::read_public_key(path)?;
+        }
+        Ok(())
+    }
+}
+
+fn replace(log: &mut EventLog, step: Step, digest: Measurement) -> Result<()> {
+    ensure!(
+        log.events
+            .iter()
+            .all(|event| event.step() != Step::BootLoader),
+        "this machine's boot loader makes measurements of its own, which cannot be predicted; \
+         take the policy from a machine that has booted the new files"
+    );
+    let event = log.events.iter_mut().rfind(|event| event.step() == step);
+    event
+        .with_context(|| format!("this boot measured no {}", step.name()))?
+        .digest = digest;
+    Ok(())
+}
+
+fn rules_for(path: &Path) -> Result<EnclaveRules> {
+    let file = files::read(path, LARGEST_FILE)?;
+    let enclave = Enclave::parse(&file).with_context(|| path.display().to_string())?;
+    let sigstruct = enclave.sigstruct();
+    let pins = Pins::from_sw_defined(sigstruct.sw_defined).unwrap_or_default();
+    let open = EnclaveRules::default();
+    Ok(EnclaveRules {
+        mr_enclave: vec![sigstruct.enclave_hash],
+        mr_signer: vec![sha256(&[&sigstruct.modulus])],
+        product: Some(sigstruct.isv_prod_id),
+        least_version: sigstruct.isv_svn,
+        // Such a signature lets the enclave start in no other way.
+        debug: sigstruct.attributes.masked(sigstruct.attribute_mask).flags & Attributes::DEBUG != 0,
+        modes: pins.mode.map_or(open.modes, |mode| vec![mode]),
+        host_memory: pins
+            .host_memory
+            .map_or(open.host_memory, |memory| vec![memory]),
+        resident: pins.resident,
+        any: false,
+    })
+}

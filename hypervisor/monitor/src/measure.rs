@@ -1,0 +1,130 @@
+//! The measured launch. It runs before any CPU is taken over, and ends with the keys in place.
+
+use motte_abi::attestation::{LaunchRecord, LayoutEvent, Protection, SettingsEvent};
+use motte_abi::launch::{Refusal, TpmExchange};
+use motte_sgx::SECURITY_VERSION;
+use motte_tpm::{Dialogue, Failure, Launched, Progress, policy};
+use p256::ecdsa::SigningKey;
+use spin::Mutex;
+use zerocopy::IntoBytes;
+
+use crate::{Monitor, quote, secrets};
+
+const VERSIONS: usize = SECURITY_VERSION as usize;
+
+struct Launch {
+    record: LaunchRecord,
+    dialogue: Dialogue<VERSIONS>,
+    attestation_key: SigningKey,
+}
+
+static LAUNCH: Mutex<Option<Launch>> = Mutex::new(None);
+
+impl Monitor {
+    /// Takes the TPM's response out of `exchange`, and puts the next command there, if any.
+    pub(crate) fn measure(&self, exchange: &mut TpmExchange) -> Result<(), Refusal> {
+        let mut slot = LAUNCH.lock();
+        let (launch, progress) = match &mut *slot {
+            Some(launch) => {
+                let response = exchange.bytes.get(..exchange.length as usize);
+                let progress = launch.dialogue.accept(response.unwrap_or_default());
+                (launch, progress)
+            }
+            None => {
+                let launch = slot.insert(self.begin(exchange)?);
+                let progress = first_step(&launch.record, exchange.has_tpm != 0);
+                (launch, progress)
+            }
+        };
+        exchange.length = 0;
+        exchange.bytes.fill(0);
+        let Progress::Done(outcome) = progress else {
+            let command = launch.dialogue.command();
+            exchange.bytes[..command.len()].copy_from_slice(&command);
+            exchange.length = command.len() as u32;
+            return Ok(());
+        };
+        let result = self.finish(launch, outcome);
+        *slot = None;
+        result
+    }
+
+    fn begin(&self, exchange: &TpmExchange) -> Result<Launch, Refusal> {
+        let (machine, config) = (self.machine, &self.config);
+        let attestation_key = quote::new_key().ok_or(Refusal::NoRdrand)?;
+        let settings = SettingsEvent::new(
+            SECURITY_VERSION.into(),
+            config.flags,
+            config.modes,
+            exchange.owner,
+        );
+        let mut record = LaunchRecord::new(
+            exchange.monitor,
+            settings,
+            quote::public_key(&attestation_key),
+        );
+        record.layout = LayoutEvent {
+            cpus: machine.cpus,
+            monitor_memory: machine.monitor_memory,
+            epc: machine.epc,
+            ram: policy::sha256(&[machine.ram.ranges().as_bytes()]),
+            ..record.layout
+        };
+        Ok(Launch {
+            record,
+            dialogue: Dialogue::new(record),
+            attestation_key,
+        })
+    }
+
+    fn finish(
+        &self,
+        launch: &Launch,
+        outcome: Result<Launched<VERSIONS>, Failure>,
+    ) -> Result<(), Refusal> {
+        let settings = &launch.record.settings;
+        // With an owner, someone relies on the sealed data opening.
+        let can_do_without = settings.is_development() && settings.owner().is_none();
+        let (record, roots) = match outcome {
+            Ok(Launched { record, roots }) => (record, Some(*roots)),
+            Err(Failure {
+                refusal: Refusal::NoTpm | Refusal::PcrUsed,
+                ..
+            }) if can_do_without => {
+                log::warn!("no TPM records this launch, so sealed data opens only until it ends");
+                (launch.record, secrets::random_roots())
+            }
+            Err(Failure {
+                refusal,
+                response_code,
+            }) => {
+                if response_code != 0 {
+                    log::error!("the TPM's response code is {response_code:#x}");
+                }
+                return Err(refusal);
+            }
+        };
+        for missing in Protection::ESSENTIAL
+            .iter()
+            .filter(|&&protection| !record.layout.has(protection))
+        {
+            log::warn!("development launch without the protection \"{missing}\"");
+        }
+        let installed =
+            roots.and_then(|roots| self.secrets.install(roots, launch.attestation_key.clone()));
+        installed.ok_or(Refusal::NoRdrand)?;
+        self.record.call_once(|| record);
+        Ok(())
+    }
+}
+
+/// A launch that cannot protect the real root keys must not derive them.
+fn first_step(record: &LaunchRecord, has_tpm: bool) -> Progress<VERSIONS> {
+    if !has_tpm {
+        Progress::Done(Err(Refusal::NoTpm.into()))
+    } else if !record.settings.is_development() && !record.layout.has(Protection::Iommu) {
+        Progress::Done(Err(Refusal::NeedsDevelopment.into()))
+    } else {
+        Progress::Continue
+    }
+}

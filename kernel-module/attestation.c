@@ -1,0 +1,99 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0
+/* Quotes for any process, and the evidence that goes into each. All under motte_lock. */
+#include <linux/capability.h>
+#include <linux/slab.h>
+#include <linux/uaccess.h>
+
+#include "motte.h"
+
+static void *evidence;
+static u64 evidence_size;
+
+void motte_forget_evidence(void)
+{
+	kvfree(evidence);
+	evidence = NULL;
+	evidence_size = 0;
+}
+
+static int publish_evidence(const struct motte_evidence_buffer *buffer)
+{
+	void *copy;
+
+	if (!capable(CAP_SYS_ADMIN))
+		return -EPERM;
+	if (buffer->size > MOTTE_MAX_EVIDENCE_SIZE)
+		return -E2BIG;
+	copy = vmemdup_user(u64_to_user_ptr(buffer->address), buffer->size);
+	if (IS_ERR(copy))
+		return PTR_ERR(copy);
+	motte_forget_evidence();
+	evidence = copy;
+	evidence_size = buffer->size;
+	return 0;
+}
+
+static int move_evidence(unsigned int command, struct motte_evidence_buffer __user *argument)
+{
+	struct motte_evidence_buffer buffer;
+
+	if (copy_from_user(&buffer, argument, sizeof(buffer)))
+		return -EFAULT;
+	if (command == MOTTE_IOC_PUBLISH_EVIDENCE)
+		return publish_evidence(&buffer);
+	if (evidence_size <= buffer.size &&
+	    copy_to_user(u64_to_user_ptr(buffer.address), evidence, evidence_size))
+		return -EFAULT;
+	return put_user(evidence_size, &argument->size);
+}
+
+/* Physically contiguous, for the monitor. */
+static void *copy_quote(const struct motte_receipt_request *request)
+{
+	if (!request->quote_size || request->quote_size > MOTTE_MAX_QUOTE_SIZE)
+		return ERR_PTR(-EBADMSG);
+	return memdup_user(u64_to_user_ptr(request->quote), request->quote_size);
+}
+
+/* Lets the monitor update the ioctl's argument. */
+static int relay(enum motte_call call, unsigned int command, void __user *argument)
+{
+	void *request, *quote = NULL;
+	int error = 0;
+
+	if (!motte_running)
+		return -ENODEV;
+	request = memdup_user(argument, _IOC_SIZE(command));
+	if (IS_ERR(request))
+		return PTR_ERR(request);
+	if (call == MOTTE_CALL_RECEIPT)
+		quote = copy_quote(request);
+	if (IS_ERR(quote)) {
+		kfree(request);
+		return PTR_ERR(quote);
+	}
+	if (motte_hypercall(call, __pa(request), quote ? __pa(quote) : 0, 0))
+		error = -EBADMSG;
+	else if (copy_to_user(argument, request, _IOC_SIZE(command)))
+		error = -EFAULT;
+	kfree(quote);
+	kfree(request);
+	return error;
+}
+
+int motte_attestation_ioctl(unsigned int command, void __user *argument)
+{
+	switch (command) {
+	case MOTTE_IOC_LAUNCH_RECORD:
+		return relay(MOTTE_CALL_LAUNCH_RECORD, command, argument);
+	case MOTTE_IOC_QUOTE:
+		return relay(MOTTE_CALL_QUOTE, command, argument);
+	case MOTTE_IOC_RECEIPT:
+		return relay(MOTTE_CALL_RECEIPT, command, argument);
+	case MOTTE_IOC_PUBLISH_EVIDENCE:
+	case MOTTE_IOC_EVIDENCE:
+		return motte_running ? move_evidence(command, argument) : -ENODEV;
+	default:
+		return -ENOTTY;
+	}
+}
