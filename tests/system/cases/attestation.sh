@@ -1,0 +1,85 @@
+#!/bin/sh
+# suites: host
+# timeout: 1800
+# One machine's life: quotes, enrollment, an owner, a refused upgrade, and an approved one.
+set -eu
+# shellcheck source=../attestation.sh
+. "$(dirname "$TEST_LIB")/attestation.sh"
+
+new_key owner
+new_key authority
+{ cat "$MONITOR" && printf '\0'; } >upgrade.bin
+motte vm --epc 32M --owner owner.pub --save-initramfs owned.cpio -- true
+motte vm --epc 32M --owner owner.pub --monitor upgrade.bin --save-initramfs upgraded.cpio -- true
+
+echo "A first boot, without an owner"
+boot --state tpm <<'GUEST'
+motte policy --enclave "$ENCLAVE" >first.toml
+"$APP" quote first.quote nonce
+"$APP" debug-quote debug.quote nonce
+"$APP" check first.toml
+motte enroll request --output request
+motte policy --enclave "$ENCLAVE" --initramfs owned.cpio --owner owner.pub >owned.toml
+motte approve sign --policy owned.toml --key owner.key --output owned.approval
+motte approve install owned.approval
+"$IMPOSTOR" first.quote forged.quote
+GUEST
+expect_output "same boot chain: true" "root key: refused with 0x99d"
+accepted first.quote first.toml
+expect_output "ok *initramfs" "ok *command-line" "ok *kernel" "$(sha256sum <"$MONITOR" | cut -c -64)"
+expect_status 1 motte verify first.quote --policy first.toml --report-data 01 --json
+expect_output '"accepted": false' '"expected": "01000' "\"actual\": \"${nonce}000"
+rejected debug.quote first.toml debug
+rejected forged.quote first.toml pcrs
+sed 's/^development = true/development = false/; s/^protections = .*//' first.toml >strict.toml
+rejected first.quote strict.toml "development, protections"
+expect_status 2 motte verify first.toml --policy first.toml
+expect_status 2 motte verify first.quote --policy first.quote
+
+openssl req -x509 -new -key authority.key -subj /CN=stranger -out stranger.pem
+expect_status 1 motte enroll grant request --makers stranger.pem --key authority.key --output grant
+expect_output "none of these makers"
+[ ! -e grant ] || fail "a refused request left a grant"
+authorities=$(motte enroll grant request --makers tpm/maker.pem --key authority.key --output grant)
+sed "s/^keys = .*//; s/^authorities = .*/$authorities/" owned.toml >enrolled.toml
+
+echo "With an owner, as predicted and approved"
+boot --state tpm --owner owner.pub <<'GUEST'
+"$APP" quote owned.quote nonce
+motte enroll finish grant
+"$APP" quote enrolled.quote nonce
+"$APP" seal sealed "the sealed secret"
+"$IMPOSTOR" owned.quote forged.quote
+GUEST
+expect_output "same boot chain: true" "root key: refused with 0x1c4"
+accepted owned.quote owned.toml
+rejected owned.quote first.toml "owner, initramfs"
+rejected owned.quote enrolled.toml machine
+accepted enrolled.quote enrolled.toml
+rejected forged.quote owned.toml pcrs
+motte policy --enclave "$ENCLAVE" --quote owned.quote --initramfs upgraded.cpio --monitor upgrade.bin >upgraded.toml
+motte approve sign --policy upgraded.toml --key owner.key --output upgraded.approval
+
+echo "An upgrade that is not approved"
+boot --state tpm --owner owner.pub --monitor upgrade.bin --despite-refusal <<'GUEST'
+! motte status || exit 1
+! "$APP" unseal sealed || exit 1
+GUEST
+expect_output "launch refused: the owner has not approved"
+
+echo "Going back, with the TPM behind CRB"
+boot --state tpm --owner owner.pub --tpm crb <<'GUEST'
+"$APP" unseal sealed
+motte approve install upgraded.approval
+motte approve list
+GUEST
+expect_output "^the sealed secret$" "^slot 0: approval" "^slot 1: approval"
+
+echo "The upgrade, approved"
+boot --state tpm --owner owner.pub --monitor upgrade.bin <<'GUEST'
+"$APP" unseal sealed
+"$APP" quote upgraded.quote nonce
+GUEST
+expect_output "^the sealed secret$"
+rejected upgraded.quote enrolled.toml "monitor, initramfs"
+accepted upgraded.quote upgraded.toml
