@@ -24,8 +24,12 @@ static void check_other_thread(long expected)
 
 int main(int count, char **arguments)
 {
-    if (count > 1 && strcmp(arguments[1], "unavailable") == 0)
-        return RESULT_OF(load_enclave("enclave.signed.so"), check_unavailable);
+    if (count > 1 && strcmp(arguments[1], "unavailable") == 0) {
+        enclave = load_enclave("enclave.signed.so");
+        CHECK_EQUAL(RESULT_OF(enclave, check_unavailable), 0);
+        CHECK_EQUAL(RESULT_OF(enclave, check_from_rust), 1);
+        return 0;
+    }
     enclave = load_enclave("enclave.p.signed.so");
 
     /* A fault that reached Linux would now kill this process. */
@@ -49,6 +53,7 @@ int main(int count, char **arguments)
     }
     CHECK_EQUAL(RESULT_OF(enclave, check_system_calls), 0);
     CHECK_EQUAL(RESULT_OF(enclave, check_confinement), 0);
+    CHECK_EQUAL(RESULT_OF(enclave, check_from_rust), 0);
     CHECK(pthread_sigmask(SIG_SETMASK, &usual, NULL) == 0);
     CHECK_EQUAL(RESULT_OF(enclave, check_hostile_state), 0);
 

@@ -33,6 +33,7 @@ __asm__(".pushsection .text.ring3, \"ax\"\n"
         "gather_vectors: .irp n, 1, 7, 15; vpor %ymm\\n, %ymm0, %ymm0; .endr\n"
         "               xor %eax, %eax; vptest %ymm0, %ymm0; setnz %al; syscall\n"
         "spoil_state:   wrfsbase %rdi; push $0; ldmxcsr (%rsp); mov %rdi, %rsp; std; fld1; syscall\n"
+        "deny_keys:     mov $-1, %eax; xor %ecx, %ecx; wrpkru; syscall\n"
         "single_step:   pushf; orl $0x100, (%rsp); popf; nop; nop; syscall\n"
         ".balign 4096\n"
         ".popsection");
@@ -128,6 +129,8 @@ int check_hostile_state(void)
     REQUIRE(own == 5 && __builtin_ia32_stmxcsr() == 0x1f80 && !(__builtin_ia32_readeflags_u64() & 0x400));
     for (int index = 1; index < PAGE / 8; index++)
         REQUIRE(secret[index] == 0);
+    /* Ring 0 must still be able to read the SYSCALL. Not every CPU has protection keys. */
+    REQUIRE(RUN(deny_keys, 0) == MOTTE_USER_STOPPED || user.vector == UD);
     /* Only the monitor hears of a debug trap. It ends the run, and not the enclave. */
     REQUIRE(RUN(single_step, 0) == PF && RUN(tell_ring, 0) == MOTTE_USER_STOPPED);
     return 0;

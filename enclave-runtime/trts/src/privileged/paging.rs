@@ -5,6 +5,7 @@
 //! deadlock a fault handler. The nested table still has the last word on each access.
 
 use core::arch::asm;
+use core::cell::Cell;
 use core::ffi::{c_int, c_void};
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
@@ -24,6 +25,8 @@ const USER: u64 = 1 << 2;
 const ACCESSED: u64 = 1 << 5;
 const DIRTY: u64 = 1 << 6;
 const LARGE: u64 = 1 << 7;
+/// Ignored by the CPU. It marks a mapping of the enclave's own memory, with or without rights.
+const MANAGED: u64 = 1 << 9;
 const NO_EXECUTE: u64 = 1 << 63;
 const RIGHTS: u64 = PRESENT | WRITABLE | USER | NO_EXECUTE;
 
@@ -195,7 +198,7 @@ pub fn build_root() -> Result<(), Status> {
             image::base(),
             image::layout().enclave_size as usize,
             frame,
-            data,
+            data | MANAGED,
         )?;
         map_initially(
             root,
@@ -242,6 +245,39 @@ fn is_managed(address: usize, size: usize) -> bool {
     is_within(address, size) || (address >= ALIAS_BASE && address.checked_add(size).is_some())
 }
 
+#[inline(always)]
+fn invalidate(address: usize) {
+    // SAFETY: it only drops a translation.
+    unsafe { asm!("invlpg [{}]", in(reg) address, options(nostack)) };
+}
+
+/// The last-level tables that a thread has used lately. They stay where they are for good.
+pub struct RecentTables([Cell<(usize, *const Frame)>; 8]);
+
+impl RecentTables {
+    #[inline(always)]
+    fn slot(&self, address: usize) -> &Cell<(usize, *const Frame)> {
+        &self.0[address / LARGE_SIZE % self.0.len()]
+    }
+
+    fn remember(&self, address: usize, entry: &AtomicU64) {
+        let table = core::ptr::from_ref(entry).map_addr(|entry| entry & !(PAGE_SIZE - 1));
+        self.slot(address)
+            .set((address & !(LARGE_SIZE - 1), table.cast()));
+    }
+
+    /// The entry of a page that is aligned, mapped, and not the buffer's.
+    #[inline(always)]
+    fn entry(&self, address: usize) -> Option<&'static AtomicU64> {
+        let (start, table) = self.slot(address).get();
+        // SAFETY: the pointer is null, or to a table.
+        let table =
+            unsafe { table.as_ref() }.filter(|_| address & !(LARGE_SIZE - PAGE_SIZE) == start)?;
+        let entry = &table[address / PAGE_SIZE % 512];
+        (entry.load(Relaxed) & MANAGED != 0).then_some(entry)
+    }
+}
+
 /// Runs `change` on the entry of each page, with its index, or fails and changes no mapping.
 #[inline(always)]
 fn change_pages(
@@ -261,23 +297,45 @@ fn change_pages(
         (0..count).try_for_each(|index| page_entry(page(index), creates).map(drop))?;
     }
     for index in 0..count {
-        change(index, page_entry(page(index), creates)?);
+        let entry = page_entry(page(index), creates)?;
+        change(index, entry);
+        thread.ring0.recent.remember(page(index), entry);
         if count <= FEW_PAGES {
-            // SAFETY: it only drops a translation.
-            unsafe { asm!("invlpg [{}]", in(reg) page(index), options(nostack)) };
+            invalidate(page(index));
         }
     }
     announce(thread, count <= FEW_PAGES);
     Ok(())
 }
 
+#[inline(always)]
+fn set_rights(entry: &AtomicU64, bits: u64) {
+    // Another CPU may be setting the dirty bit.
+    entry.update(Relaxed, Relaxed, |old| old & !RIGHTS | bits);
+}
+
+/// A fault handler usually changes one page, near the last that its thread changed.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn motte_protect(address: usize, size: usize, rights: u32) -> Status {
+    let thread = Thread::current();
+    if size == PAGE_SIZE
+        && let Some(entry) = thread.ring0.recent.entry(address)
+        && let Ok(bits) = entry_bits(rights)
+    {
+        set_rights(entry, bits);
+        invalidate(address);
+        announce(thread, true);
+        return Status::SUCCESS;
+    }
+    protect(address, size, rights)
+}
+
+#[inline(never)]
+extern "C" fn protect(address: usize, size: usize, rights: u32) -> Status {
     status_of(|thread| {
         let bits = entry_bits(rights)?;
-        // Another CPU may be setting the dirty bit.
         change_pages(thread, address, size, false, |_, entry| {
-            entry.update(Relaxed, Relaxed, |old| old & !RIGHTS | bits);
+            set_rights(entry, bits)
         })
     })
 }
@@ -285,7 +343,7 @@ unsafe extern "C" fn motte_protect(address: usize, size: usize, rights: u32) -> 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn motte_map(address: usize, source: usize, size: usize, rights: u32) -> Status {
     status_of(|thread| {
-        let bits = entry_bits(rights)? | ACCESSED;
+        let bits = entry_bits(rights)? | ACCESSED | MANAGED;
         require(
             source.is_multiple_of(PAGE_SIZE) && is_within(source, size),
             Status::INVALID_PARAMETER,
