@@ -1,28 +1,36 @@
 # Builds the C examples with their own Makefiles, into build/examples/, and runs the demo.
 EXAMPLES := $(BUILD)/examples
-HELLO_FILES := app enclave.signed.so
+# These consist of `app` and its enclave.
+SMALL_EXAMPLES := hello write-barrier sandbox
+EXAMPLE_TARGETS := $(addprefix example-,$(SMALL_EXAMPLES) sqlite)
 SQLITE_FILES := sqlite-enclave enclave.signed.so sqlite-native
 
-.PHONY: examples example-hello example-sqlite
-examples: example-hello example-sqlite
+.PHONY: examples $(EXAMPLE_TARGETS)
+examples: $(EXAMPLE_TARGETS)
 
-example-hello example-sqlite: example-%: sdk $(TEST_SIGNING_KEY)
+$(EXAMPLE_TARGETS): example-%: sdk $(TEST_SIGNING_KEY)
 	@$(MAKE) --silent --no-print-directory -C examples/$* \
 		SGX_SDK=$(SDK) SGX_MODE=HW OUT=$(EXAMPLES)/$* KEY=$(TEST_SIGNING_KEY) >/dev/null
 
-# make must not expand the user's SQL, and the shell must see it only as a variable's value.
+# Neither this make nor one that it starts may expand the user's SQL, and the shell sees it only
+# as a variable's value.
+ifeq ($(origin SQL),command line)
+MAKEOVERRIDES :=
+endif
 override SQL := $(value SQL)
+unexport SQL
 demo: export MOTTE_DEMO_SQL := $(SQL)
 demo: example-sqlite
 	@$(BUILD)/bin/motte vm -- examples/sqlite/demo.sh $(EXAMPLES)/sqlite $(BUILD)/system-tests \
 		"$$MOTTE_DEMO_SQL"
 
 EXAMPLE_TESTS := $(BUILD)/system-tests
-SYSTEM_TEST_FILES += $(EXAMPLE_TESTS)/hello/app $(EXAMPLE_TESTS)/sqlite/demo.sh \
+SMALL_EXAMPLE_TESTS := $(SMALL_EXAMPLES:%=$(EXAMPLE_TESTS)/%/app)
+SYSTEM_TEST_FILES += $(SMALL_EXAMPLE_TESTS) $(EXAMPLE_TESTS)/sqlite/demo.sh \
 	$(EXAMPLE_TESTS)/sqlite/p/enclave.signed.so
 
-$(EXAMPLE_TESTS)/hello/app: example-hello
-	@install -D --compare -t $(@D) $(HELLO_FILES:%=$(EXAMPLES)/hello/%)
+$(SMALL_EXAMPLE_TESTS): $(EXAMPLE_TESTS)/%/app: example-%
+	@install -D --compare -t $(@D) $(EXAMPLES)/$*/app $(EXAMPLES)/$*/enclave.signed.so
 
 $(EXAMPLE_TESTS)/sqlite/demo.sh: examples/sqlite/demo.sh example-sqlite
 	@install -D --compare -t $(@D) $< $(SQLITE_FILES:%=$(EXAMPLES)/sqlite/%)

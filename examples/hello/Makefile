@@ -63,7 +63,7 @@ $(OBJ)/enclave.so: $(ENCLAVE_OBJECTS) $(OBJ)/mode-$(SGX_MODE) $(wildcard $(LIBRA
 		-Wl,--whole-archive -lsgx_trts$(SIM) -Wl,--no-whole-archive \
 		-Wl,--start-group -lsgx_tstdc -lsgx_tcxx -lsgx_tcrypto -lsgx_tservice$(SIM) -Wl,--end-group \
 		-Wl,-Bstatic,-Bsymbolic,--no-undefined,-pie,-eenclave_entry,--export-dynamic \
-		-Wl,--defsym,__ImageBase=0,--gc-sections,-z,relro,-z,now,-z,noexecstack
+		-Wl,--defsym,__ImageBase=0,--gc-sections,-z,relro,-z,now,-z,noexecstack $(ENCLAVE_LDFLAGS)
 
 $(OUT)/enclave.signed.so: $(OBJ)/enclave.so Enclave/Enclave.config.xml $(KEY) $(TOOLS)/sgx_sign
 	$(TOOLS)/sgx_sign sign -enclave $< -config Enclave/Enclave.config.xml -key $(KEY) -out $@

@@ -1,0 +1,2 @@
+# make && motte vm -- ./app faults dirty-bits none
+include ../hello/Makefile
