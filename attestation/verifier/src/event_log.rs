@@ -14,7 +14,9 @@ use crate::reader::Reader;
 const EV_NO_ACTION: u32 = 3;
 const EV_SEPARATOR: u32 = 4;
 const EV_EVENT_TAG: u32 = 6;
+const EV_S_CRTM_VERSION: u32 = 8;
 const EV_EFI_BOOT_SERVICES_APPLICATION: u32 = 0x8000_0003;
+const EV_EFI_PLATFORM_FIRMWARE_BLOB: u32 = 0x8000_0008;
 /// The tags with which Linux's EFI stub measures.
 const TAG_INITRD: [u8; 4] = 0x8f3b_22ec_u32.to_le_bytes();
 const TAG_LOAD_OPTIONS: [u8; 4] = 0x8f3b_22ed_u32.to_le_bytes();
@@ -135,6 +137,8 @@ impl Event<'_> {
             Step::CommandLine => "command line".into(),
             Step::Kernel => "kernel or boot loader".into(),
             _ if self.kind == EV_SEPARATOR => "separator".into(),
+            _ if self.kind == EV_S_CRTM_VERSION => "firmware version".into(),
+            _ if self.kind == EV_EFI_PLATFORM_FIRMWARE_BLOB => "firmware".into(),
             _ if printable => text
                 .iter()
                 .take(LONGEST_DESCRIPTION)

@@ -1,0 +1,349 @@
+//! A quote that a monitor made in the emulator, in the first format. Every later release must
+//! judge it the same way.
+
+use std::fs;
+use std::process::Command;
+
+use motte_abi::attestation::{BOOT_PCRS, LAUNCH_PCR, MAX_EVIDENCE_SIZE, QUOTE_FIXED_SIZE};
+use motte_verifier::boot::{BootChain, kernel_digest};
+use motte_verifier::certificate::Certificate;
+use motte_verifier::crypto::{PUBLIC_KEY_PREFIX, SigningKey, fingerprint, replay, sha256};
+use motte_verifier::event_log::EventLog;
+use motte_verifier::evidence::Parts;
+use motte_verifier::policy::{self, EnclaveRules};
+use motte_verifier::{Evidence, Policy, Quote, Step, quote, tpm, verify};
+use zerocopy::IntoBytes;
+
+const QUOTE: &[u8] = include_bytes!("samples/1/quote.bin");
+const POLICY: &str = include_str!("samples/1/policy.toml");
+const ZEROS: &str = "\"0000000000000000000000000000000000000000000000000000000000000000\"";
+
+fn sample() -> Quote<'static> {
+    Quote::parse(QUOTE).unwrap()
+}
+
+fn failures(quote: &[u8], policy: &str) -> Vec<Step> {
+    let mut nonce = [0; 64];
+    nonce[..5].copy_from_slice(b"nonce");
+    let policy = Policy::parse(policy.as_bytes()).unwrap();
+    let verdict = verify(&Quote::parse(quote).unwrap(), &policy, Some(&nonce));
+    verdict.failures().map(|check| check.step).collect()
+}
+
+/// `policy` with another value for a key of one table.
+fn with(policy: &str, table: &str, setting: &str) -> String {
+    let key = format!("\n{} =", setting.split(' ').next().unwrap());
+    let table = policy.find(&format!("\n[{table}]")).unwrap();
+    let start = table + policy[table..].find(&key).unwrap() + 1;
+    let end = start + policy[start..].find('\n').unwrap();
+    [&policy[..start], setting, &policy[end..]].concat()
+}
+
+#[test]
+fn the_sample_is_accepted() {
+    assert_eq!(failures(QUOTE, POLICY), []);
+    assert_eq!(
+        QUOTE.len(),
+        QUOTE_FIXED_SIZE + sample().evidence.bytes.len()
+    );
+    let rules = EnclaveRules {
+        any: true,
+        ..EnclaveRules::default()
+    };
+    assert_eq!(
+        failures(QUOTE, &policy::describe(&sample().evidence, &rules)),
+        []
+    );
+}
+
+#[test]
+fn each_rule_rejects_at_its_own_step() {
+    for (table, setting, step) in [
+        ("enclave", format!("mr_enclave = [{ZEROS}]"), Step::Enclave),
+        ("enclave", format!("mr_signer = [{ZEROS}]"), Step::Signer),
+        ("enclave", "product = 7".into(), Step::Product),
+        ("enclave", "least_version = 1".into(), Step::EnclaveVersion),
+        ("enclave", "modes = ['p']".into(), Step::Mode),
+        (
+            "enclave",
+            "host_memory = ['buffer']".into(),
+            Step::HostMemory,
+        ),
+        ("monitor", format!("images = [{ZEROS}]"), Step::Monitor),
+        ("monitor", "least_version = 2".into(), Step::MonitorVersion),
+        ("launch", "modes = ['gu']".into(), Step::Configuration),
+        ("launch", "owners = ['none']".into(), Step::Owner),
+        (
+            "launch",
+            "protections = ['tpm', 'iommu']".into(),
+            Step::Protections,
+        ),
+        (
+            "launch",
+            "protections = ['tpm', 'memory-encryption']".into(),
+            Step::Protections,
+        ),
+        (
+            "machines",
+            format!("authorities = [{ZEROS}]"),
+            Step::Machine,
+        ),
+    ] {
+        assert_eq!(
+            failures(QUOTE, &with(POLICY, table, &setting)),
+            [step],
+            "{setting}"
+        );
+    }
+    let defaults = with(
+        &with(POLICY, "launch", "development = false"),
+        "launch",
+        "protections = ['tpm', 'measured-boot', 'iommu']",
+    );
+    assert_eq!(
+        failures(QUOTE, &defaults),
+        [Step::Development, Step::Protections]
+    );
+}
+
+#[test]
+fn each_event_of_the_boot_chain_is_pinned_and_one_good_chain_is_enough() {
+    let good_chain = &POLICY[POLICY.find("[[boot]]").unwrap()..];
+    let events = sample().evidence.log.events;
+    for step in [
+        Step::Firmware,
+        Step::Kernel,
+        Step::CommandLine,
+        Step::Initramfs,
+    ] {
+        assert!(events.iter().any(|event| event.step() == step));
+    }
+    for event in events {
+        let changed = POLICY.replace(&format!("\"{}\"", hex::encode(event.digest)), ZEROS);
+        assert_eq!(failures(QUOTE, &changed), [event.step()]);
+        assert_eq!(failures(QUOTE, &(changed + good_chain)), []);
+    }
+    let longer = with(POLICY, "[boot]", &format!("pcr8 = [{ZEROS}]"));
+    assert_eq!(failures(QUOTE, &longer), [Step::BootLoader]);
+}
+
+#[test]
+fn no_changed_or_cut_quote_is_accepted() {
+    let policy = Policy::parse(POLICY.as_bytes()).unwrap();
+    let accepts = |bytes: &[u8]| {
+        Quote::parse(bytes).is_ok_and(|quote| verify(&quote, &policy, None).is_accepted())
+    };
+    assert!(accepts(QUOTE) && !accepts(&[QUOTE, &[0]].concat()));
+    for at in 0..QUOTE.len() {
+        let mut changed = QUOTE.to_vec();
+        changed[at] ^= 1 << (at % 8);
+        assert!(!accepts(&changed), "byte {at}");
+        assert!(Quote::parse(&QUOTE[..at]).is_err());
+    }
+}
+
+/// The sample's report, quoted with a key that the TPM never saw.
+fn forge(parts: Parts) -> Vec<u8> {
+    let (sample, key) = (sample(), SigningKey::generate());
+    let mut launch = sample.evidence.launch;
+    launch.key.key = key.public();
+    let evidence = parts.to_evidence(&launch);
+    let (evidence, body) = (Evidence::parse(&evidence).unwrap(), &sample.signed.body);
+    quote::assemble(
+        body,
+        &key.sign(quote::signed_report(body, &evidence).as_bytes()),
+        &evidence,
+    )
+}
+
+#[test]
+fn another_attestation_key_or_a_false_certificate_is_rejected() {
+    let evidence = sample().evidence;
+    assert_eq!(failures(&forge(evidence.parts), POLICY), [Step::Pcrs]);
+
+    let (authority, machine) = (SigningKey::generate(), evidence.tpm.unwrap().machine());
+    let trusting = format!(
+        "authorities = ['{}']",
+        hex::encode(fingerprint(&authority.public()))
+    );
+    let mut damaged = Certificate::issue(machine, &authority).to_bytes();
+    damaged[Certificate::SIZE - 1] ^= 1;
+    for (certificate, expected) in [
+        (
+            Certificate::issue(machine, &authority).to_bytes(),
+            &[Step::Pcrs][..],
+        ),
+        (
+            Certificate::issue([0; 32], &authority).to_bytes(),
+            &[Step::Pcrs, Step::Machine],
+        ),
+        (damaged, &[Step::Pcrs, Step::Machine]),
+    ] {
+        let forged = forge(Parts {
+            certificate: &certificate,
+            ..evidence.parts
+        });
+        assert_eq!(
+            failures(&forged, &with(POLICY, "machines", &trusting)),
+            expected
+        );
+    }
+}
+
+#[test]
+fn a_key_that_would_sign_anything_is_no_quoting_key() {
+    let mut public = sample().evidence.parts.tpm_public.to_vec();
+    public[5] &= !1;
+    assert!(
+        tpm::quoting_key(&public)
+            .unwrap_err()
+            .to_string()
+            .contains("not a restricted")
+    );
+}
+
+#[test]
+fn tpm2_checkquote_agrees() {
+    let evidence = sample().evidence;
+    let (quote, launch) = (evidence.tpm.unwrap(), evidence.launch);
+    let events = launch.events().map(|event| sha256(&[event]));
+    let mut values = BootChain::of(&evidence.log).pcr_values().concat();
+    values.extend(replay([0; 32], [launch.monitor].into_iter().chain(events)));
+    let pcrs = BOOT_PCRS.map(|pcr| pcr.to_string()).join(",");
+
+    let folder = tempfile::tempdir().unwrap();
+    let write = |name: &str, bytes: &[u8]| fs::write(folder.path().join(name), bytes).unwrap();
+    let run = |line: &str| {
+        Command::new("sh")
+            .args(["-c", line])
+            .current_dir(&folder)
+            .output()
+            .unwrap()
+    };
+    write(
+        "key.der",
+        &[PUBLIC_KEY_PREFIX, &tpm::quoting_key(quote.public).unwrap()].concat(),
+    );
+    write("attest", quote.attest);
+    write("signature", quote.signature);
+    write("values", &values);
+    assert!(
+        run("openssl pkey -pubin -inform DER -in key.der -out key.pem")
+            .status
+            .success()
+    );
+    let check = format!(
+        "tpm2_checkquote -u key.pem -m attest -s signature -f values -l sha256:{pcrs},{LAUNCH_PCR}"
+    );
+    let output = run(&check);
+    assert!(output.status.success(), "{output:?}");
+    values[0] ^= 1;
+    write("values", &values);
+    assert!(!run(&check).status.success());
+}
+
+#[test]
+fn fortanix_dcap_parser_agrees() {
+    use dcap_ql::quote::Quote3SignatureEcdsaP256;
+
+    let (theirs, ours) = (dcap_ql::quote::Quote::parse(QUOTE).unwrap(), sample());
+    assert_eq!(theirs.report_body(), ours.signed.body.as_bytes());
+    let data = theirs.signature::<Quote3SignatureEcdsaP256>().unwrap();
+    assert_eq!(data.signature(), ours.signature);
+    assert_eq!(data.attestation_public_key(), ours.evidence.launch.key.key);
+}
+
+#[test]
+fn a_policy_may_be_saved_in_any_common_way() {
+    let text = format!("# Zoë's servers\n{POLICY}").replace('\n', "\r\n");
+    let utf16: Vec<_> = format!("\u{feff}{text}")
+        .encode_utf16()
+        .flat_map(u16::to_le_bytes)
+        .collect();
+    let latin1: Vec<_> = text.chars().map(|letter| letter as u8).collect();
+    for bytes in [format!("\u{feff}{text}").into_bytes(), utf16, latin1] {
+        assert!(verify(&sample(), &Policy::parse(&bytes).unwrap(), None).is_accepted());
+    }
+}
+
+#[test]
+fn a_faulty_or_open_policy_is_refused_with_its_cause() {
+    let no_enclave = with(
+        &with(POLICY, "enclave", "mr_enclave = []"),
+        "enclave",
+        "mr_signer = []",
+    );
+    for (policy, cause) in [
+        (String::new(), "must start with `version = 1`"),
+        ("version = 2\n[future]".into(), "has version 2"),
+        (
+            POLICY.replace("debug =", "debugg ="),
+            "unknown field `debugg`",
+        ),
+        (
+            with(POLICY, "monitor", "images = ['abc']"),
+            "\"abc\" is not 64 hexadecimal digits",
+        ),
+        (
+            with(POLICY, "monitor", "images = []"),
+            "at least one of `images`",
+        ),
+        (
+            with(POLICY, "launch", "modes = ['ring0']"),
+            "\"ring0\" is not one of",
+        ),
+        (
+            with(POLICY, "launch", "development = false"),
+            "only with `development = true`",
+        ),
+        (
+            with(POLICY, "machines", "authorities = []"),
+            "anyone could play the TPM",
+        ),
+        (no_enclave, "needs mr_enclave or mr_signer"),
+        (
+            POLICY[..POLICY.find("[[boot]]").unwrap()].into(),
+            "at least one [[boot]]",
+        ),
+        (format!("a = {}", "[".repeat(100_000)), "line 1"),
+        (" ".repeat(policy::MAX_SIZE + 1), "larger than the limit"),
+    ] {
+        let error = Policy::parse(policy.as_bytes()).unwrap_err().to_string();
+        assert!(error.contains(cause), "{error}");
+    }
+}
+
+#[test]
+fn size_limits_and_versions_are_named() {
+    let error = |bytes: &[u8]| Quote::parse(bytes).unwrap_err().to_string();
+    assert!(error(&vec![0; quote::MAX_SIZE + 1]).contains("larger than the limit"));
+    let mut later = QUOTE.to_vec();
+    later[QUOTE_FIXED_SIZE + 7] = b'2';
+    assert!(error(&later).contains("format version 2"));
+    let log = vec![0; MAX_EVIDENCE_SIZE + 1];
+    assert!(
+        EventLog::parse(&log)
+            .unwrap_err()
+            .to_string()
+            .contains("larger than the limit")
+    );
+}
+
+/// Debian's Secure Boot signature, at the end of the file, holds the Authenticode hash.
+#[test]
+fn a_kernels_digest_is_the_one_that_its_signer_computed() {
+    for kernel in ["6.1", "6.12"] {
+        let path = format!(
+            "{}/../../build/deps/kernels/{kernel}/vmlinuz",
+            env!("CARGO_MANIFEST_DIR")
+        );
+        let image = fs::read(path).expect("make fetches the kernels");
+        let digest = kernel_digest(&image).unwrap();
+        assert!(
+            image[image.len() - 8192..]
+                .windows(32)
+                .any(|bytes| bytes == digest)
+        );
+        assert!((0..1024).all(|size| kernel_digest(&image[..size]).is_err()));
+    }
+}
