@@ -61,9 +61,6 @@ fn attributes(config: &Config) -> (Attributes, Attributes) {
     if !config.disable_debug {
         mask.flags &= !Attributes::DEBUG;
     }
-    if config.provision_key {
-        value.flags |= Attributes::PROVISION_KEY;
-    }
     if config.key_separation.is_some() {
         value.flags |= Attributes::KSS;
     }

@@ -48,7 +48,6 @@ pub struct Config {
     pub product_id: u16,
     pub security_version: u16,
     pub intel_signed: bool,
-    pub provision_key: bool,
     pub disable_debug: bool,
     pub misc_select: u32,
     pub misc_mask: u32,
@@ -96,7 +95,6 @@ impl Config {
             product_id: file.number("ProdID", 0..=0xffff)?.unwrap_or(0) as u16,
             security_version: file.number("ISVSVN", 0..=0xffff)?.unwrap_or(0) as u16,
             intel_signed: file.is_on("IntelSigned")?,
-            provision_key: file.is_on("ProvisionKey")?,
             disable_debug: file.is_on("DisableDebug")?,
             misc_select,
             misc_mask,
@@ -125,6 +123,9 @@ impl Config {
             marshal_buffer_size: size(file, "MarshalBufferSize", PAGE, MAX_BUFFER_SIZE)?
                 .unwrap_or(1 << 20),
         };
+        if config.amx == Feature::Required {
+            return Err(file.about("AMX", "must be 0 or 2: the monitor does not offer AMX"));
+        }
         if config.heap_size == 0 {
             file.warn(
                 "HeapMaxSize",
@@ -151,6 +152,7 @@ fn report_unsupported(file: &mut Elements) -> Result<()> {
             1,
             "EINIT refuses the SIGSTRUCT header that 1 gives",
         ),
+        ("ProvisionKey", 1, "Motte grants no provisioning keys"),
         ("LaunchKey", 1, "Motte has no launch enclaves"),
         (
             "HW",

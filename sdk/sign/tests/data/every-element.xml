@@ -5,7 +5,7 @@
   <ISVSVN>3</ISVSVN>
   <ReleaseType>0</ReleaseType>
   <IntelSigned>0</IntelSigned>
-  <ProvisionKey>1</ProvisionKey>
+  <ProvisionKey>0</ProvisionKey>
   <LaunchKey>0</LaunchKey>
   <DisableDebug>1</DisableDebug>
   <HW>0</HW>

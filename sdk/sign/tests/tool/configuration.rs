@@ -34,7 +34,7 @@ fn defaults_are_intels() {
 fn identity_and_attributes_reach_the_sigstruct() {
     let css = sigstruct::draft(&clean(EVERY_ELEMENT), [0; 32], 0);
     assert_eq!((css.isv_prod_id, css.isv_svn), (258, 3));
-    assert_eq!((css.attributes.flags, css.attributes.xfrm), (0x94, 0x203));
+    assert_eq!((css.attributes.flags, css.attributes.xfrm), (0x84, 0x203));
     assert_eq!(css.attribute_mask.flags, 0xff00_ffff_ffff_ffff);
     assert_eq!(css.attribute_mask.xfrm, 0xffff_ffff_fff9_ff1b);
     assert_eq!((css.misc_select, css.misc_mask), (0, 0xffff_fffe));
@@ -137,6 +137,8 @@ fn mistakes_give_line_and_cause() {
 fn what_motte_cannot_do_is_refused() {
     for (name, value) in [
         ("ReleaseType", 1),
+        ("ProvisionKey", 1),
+        ("AMX", 1),
         ("LaunchKey", 1),
         ("HW", 1),
         ("EnableAEXNotify", 1),
