@@ -6,13 +6,19 @@ set -eu
 
 module=$(dirname "$(command -v motte)")/../lib/motte/kernels/$MOTTE_VM_KERNEL/motte.ko
 
+# Bochs, which boots the cloud kernels, is too slow for more.
+case $MOTTE_VM_KERNEL in
+*-cloud) rounds=3 ;;
+*) rounds=20 ;;
+esac
+
 expect_status 1 launch_again
 expect_output "already running"
 expect_status 1 rmmod motte
 
 (while [ ! -e "$TMPDIR/done" ]; do ./mixed-load 2; done) &
 load=$!
-for _ in $(seq 20); do
+for _ in $(seq "$rounds"); do
     motte unload
     expect_status 1 motte status
     [ ! -e /dev/sgx_enclave ] || fail "/dev/sgx_enclave outlives the monitor"

@@ -24,6 +24,7 @@ use controls::Controls;
 use mtrr::{Mtrrs, WRITE_BACK};
 
 const CR4_VMXE: u64 = 1 << 13;
+const CR4_SMXE: u64 = 1 << 14;
 
 const FEATURE_CONTROL: u32 = 0x3a;
 const LOCKED: u64 = 1 << 0;
@@ -87,6 +88,9 @@ impl Vendor for Vmx {
         } else if features & SGX_ENABLED != 0 || has_real_sgx() {
             Err(Refusal::SgxEnabled)
         } else if x86::read_cr4() & CR4_VMXE != 0 {
+            Err(Refusal::VirtualizationInUse)
+        } else if x86::read_cr4() & CR4_SMXE != 0 {
+            log::error!("Linux was started through Intel TXT, which the monitor cannot follow");
             Err(Refusal::VirtualizationInUse)
         } else {
             Controls::of_this_cpu().map(drop)

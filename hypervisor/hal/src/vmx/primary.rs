@@ -10,14 +10,13 @@ use super::controls::{CAPABILITY_MSRS, GuestControls, XSAVES};
 use super::exits::{self, event, reason};
 use super::segments::{self, Extras};
 use super::vmcs::{Register, Vmcs, field};
-use super::{CR4_VMXE, FEATURE_CONTROL, PRIMARY_VPID, VMX_INSIDE_SMX, VMX_OUTSIDE_SMX};
+use super::{CR4_SMXE, CR4_VMXE, FEATURE_CONTROL, PRIMARY_VPID, VMX_INSIDE_SMX, VMX_OUTSIDE_SMX};
 use crate::arena::Arena;
 use crate::backend::{Exit, Setup};
 use crate::events;
 use crate::linux::LinuxState;
 use crate::x86::{self, TablePointer, cpuid, cr0, msr};
 
-const CR4_SMXE: u64 = 1 << 14;
 /// PE, NE and PG, which VMX needs.
 const CR0_FIXED: u64 = 0x8000_0021;
 /// NW and CD. VMX does not switch them, so Linux changes only their shadow.
