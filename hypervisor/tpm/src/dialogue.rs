@@ -71,6 +71,7 @@ pub struct Launched<const VERSIONS: usize> {
     pub roots: Zeroizing<[RootKey; VERSIONS]>,
 }
 
+#[allow(clippy::large_enum_variant, reason = "the monitor has no heap")]
 pub enum Progress<const VERSIONS: usize> {
     /// [`Dialogue::command`] is the next one to send.
     Continue,
