@@ -1,0 +1,286 @@
+//! Builds a bare enclave through Linux's ioctls, and calls it with ENCLU.
+
+use std::fs::File;
+use std::os::fd::AsRawFd;
+use std::ptr;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::SeqCst;
+
+use motte_abi::ioctl::{self, EnclaveAddPages, EnclaveConfigure, EnclaveCreate, EnclaveInit};
+use motte_abi::leaf;
+use motte_abi::settings::{Mode, Pins};
+use motte_abi::sgx::{Attributes, PageType, Rights, SecInfo, Secs, SigStruct, Tcs};
+use sha2::{Digest, Sha256};
+use zerocopy::{FromZeros, IntoBytes};
+
+use crate::payload::CODE;
+
+pub const BASE: u64 = 0x1_0000;
+const SIZE: u64 = 0x8000;
+pub const TCS_OFFSET: u64 = 0x1000;
+const SSA_OFFSET: u64 = 0x2000;
+/// The stack is the other end of this page.
+pub const SECRET_OFFSET: u64 = 0x3000;
+pub const TABLE_OFFSET: u64 = 0x4000;
+pub const SECRET: u64 = 0x5ec2_e75e_c2e7_5ec2;
+
+#[repr(C, align(4096))]
+struct Page<T>(T);
+
+/// The application's memory, which is the marshalling buffer in mode P.
+static SHARED: Page<AtomicU64> = Page(AtomicU64::new(0));
+const NO_FAULT: u64 = u64::MAX;
+static VECTOR: AtomicU64 = AtomicU64::new(NO_FAULT);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    Returned(u64),
+    /// With the vector that Linux saw.
+    Faulted(u8),
+}
+
+pub struct Enclave {
+    base: u64,
+    _device: File,
+}
+
+pub fn control<T>(device: &File, request: u32, argument: &mut T) {
+    // SAFETY: each caller pairs the request with its own structure.
+    let result =
+        unsafe { libc::ioctl(device.as_raw_fd(), request.into(), ptr::from_mut(argument)) };
+    assert_eq!(
+        result,
+        0,
+        "ioctl {request:#x}: {}",
+        std::io::Error::last_os_error()
+    );
+}
+
+/// Signs with a key made to fit: the signature is 2^1023, and the modulus is its cube less
+/// the padded hash.
+fn sign(sigstruct: &mut SigStruct) {
+    let hash = Sha256::digest(sigstruct.signed_parts().concat());
+    let info = b"\x00\x30\x31\x30\x0d\x06\x09\x60\x86\x48\x01\x65\x03\x04\x02\x01\x05\x00\x04\x20";
+    let padded = [&[0, 1][..], &[0xff; 330], info, &hash].concat();
+    let mut carry = true;
+    for (byte, padded) in sigstruct.modulus.iter_mut().zip(padded.iter().rev()) {
+        (*byte, carry) = (!padded).overflowing_add(carry.into());
+    }
+    sigstruct.modulus[383] &= 0x1f;
+    sigstruct.signature[127] = 0x80;
+    sigstruct.q2[0] = 1;
+}
+
+extern "C" fn on_signal(signal: i32, _: *mut libc::siginfo_t, context: *mut libc::ucontext_t) {
+    if signal == libc::SIGALRM {
+        return SHARED.0.store(1, SeqCst);
+    }
+    // SAFETY: Linux passes a valid context.
+    let registers = unsafe { &mut (*context).uc_mcontext.gregs };
+    let register = |name: i32| registers[name as usize];
+    let is_at_aep = register(libc::REG_RAX) == leaf::ERESUME.into()
+        && register(libc::REG_RIP) == register(libc::REG_RCX);
+    assert!(is_at_aep, "signal {signal} outside the enclave");
+    VECTOR.store(register(libc::REG_TRAPNO) as u64, SeqCst);
+    registers[libc::REG_RIP as usize] += leaf::Gate::LENGTH as i64;
+}
+
+pub fn catch_signals() {
+    for signal in [
+        libc::SIGALRM,
+        libc::SIGSEGV,
+        libc::SIGILL,
+        libc::SIGBUS,
+        libc::SIGTRAP,
+    ] {
+        // SAFETY: zero is a valid `sigaction`, and the handler has the SA_SIGINFO signature.
+        unsafe {
+            let action = libc::sigaction {
+                sa_sigaction: on_signal as *const () as usize,
+                sa_flags: libc::SA_SIGINFO | libc::SA_RESTART,
+                ..std::mem::zeroed()
+            };
+            libc::sigaction(signal, &action, ptr::null_mut());
+        }
+    }
+}
+
+/// The address of a word that becomes 1 when a timer has interrupted this thread.
+pub fn word_set_by_timer() -> u64 {
+    SHARED.0.store(0, SeqCst);
+    let time = |tv_usec| libc::timeval { tv_sec: 0, tv_usec };
+    let timer = libc::itimerval {
+        it_interval: time(0),
+        it_value: time(30_000),
+    };
+    // SAFETY: the structure is valid.
+    unsafe { libc::setitimer(libc::ITIMER_REAL, &timer, ptr::null_mut()) };
+    SHARED.0.as_ptr() as u64
+}
+
+impl Enclave {
+    pub fn new(mode: Mode, base: u64) -> Self {
+        let device = File::options()
+            .read(true)
+            .write(true)
+            .open(ioctl::ENCLAVE_DEVICE)
+            .unwrap();
+        let attributes = Attributes {
+            flags: Attributes::MODE64BIT,
+            xfrm: Attributes::XFRM_LEGACY,
+        };
+        let secs = Secs {
+            size: SIZE,
+            base,
+            ssa_frame_size: 1,
+            attributes,
+            ..Secs::new_zeroed()
+        };
+        control(
+            &device,
+            ioctl::ENCLAVE_CREATE,
+            &mut EnclaveCreate {
+                src: &raw const secs as u64,
+            },
+        );
+        if mode == Mode::Privileged {
+            let mut wishes = EnclaveConfigure {
+                buffer: SHARED.0.as_ptr() as u64,
+                buffer_size: 4096,
+                ..Default::default()
+            };
+            control(&device, ioctl::ENCLAVE_CONFIGURE, &mut wishes);
+        }
+
+        let mut hash = Sha256::new();
+        hash.update(
+            [
+                &b"ECREATE\0"[..],
+                &1u32.to_le_bytes(),
+                &SIZE.to_le_bytes(),
+                &[0; 44],
+            ]
+            .concat(),
+        );
+        let tcs = Tcs {
+            ossa: SSA_OFFSET,
+            nssa: 1,
+            ..Tcs::default()
+        };
+        let data = SecInfo::new(PageType::Reg, Rights::READ | Rights::WRITE);
+        let pages: [(u64, SecInfo, &[u8]); 5] = [
+            (
+                0,
+                SecInfo::new(PageType::Reg, Rights::READ | Rights::EXECUTE),
+                &CODE,
+            ),
+            (
+                TCS_OFFSET,
+                SecInfo::new(PageType::Tcs, Rights::empty()),
+                tcs.as_bytes(),
+            ),
+            (SSA_OFFSET, data, &[]),
+            (SECRET_OFFSET, data, SECRET.as_bytes()),
+            (TABLE_OFFSET, data, &[]),
+        ];
+        for (offset, secinfo, content) in pages {
+            let mut page = Page([0; 4096]);
+            page.0[..content.len()].copy_from_slice(content);
+            let (src, info) = (page.0.as_ptr() as u64, &raw const secinfo as u64);
+            let mut request = EnclaveAddPages {
+                src,
+                offset,
+                length: 4096,
+                secinfo: info,
+                flags: 0,
+                count: 0,
+            };
+            control(&device, ioctl::ENCLAVE_ADD_PAGES, &mut request);
+            hash.update(
+                [
+                    &b"EADD\0\0\0\0"[..],
+                    &offset.to_le_bytes(),
+                    &secinfo.as_bytes()[..48],
+                ]
+                .concat(),
+            );
+        }
+
+        let mut sigstruct = SigStruct {
+            header: SigStruct::HEADER,
+            header2: SigStruct::HEADER2,
+            exponent: SigStruct::EXPONENT,
+            sw_defined: Pins {
+                mode: Some(mode),
+                ..Pins::default()
+            }
+            .to_sw_defined(),
+            enclave_hash: hash.finalize().into(),
+            ..SigStruct::new_zeroed()
+        };
+        sign(&mut sigstruct);
+        control(
+            &device,
+            ioctl::ENCLAVE_INIT,
+            &mut EnclaveInit {
+                sigstruct: &raw const sigstruct as u64,
+            },
+        );
+        let (address, rights) = (
+            (base + TCS_OFFSET) as *mut libc::c_void,
+            libc::PROT_READ | libc::PROT_WRITE,
+        );
+        let flags = libc::MAP_SHARED | libc::MAP_FIXED_NOREPLACE;
+        // SAFETY: the mapping replaces nothing.
+        assert_eq!(
+            unsafe {
+                libc::mmap(
+                    address,
+                    SIZE as usize / 2,
+                    rights,
+                    flags,
+                    device.as_raw_fd(),
+                    0,
+                )
+            },
+            address
+        );
+        Self {
+            base,
+            _device: device,
+        }
+    }
+
+    pub fn call(&self, routine: u64, argument: u64) -> Outcome {
+        let result;
+        VECTOR.store(NO_FAULT, SeqCst);
+        // SAFETY: RBP survives any exit, and leads back to everything else that must.
+        unsafe {
+            std::arch::asm!(
+                "sub rsp, 128", "push rbx", "push rbp", "pushfq", "mov rbp, rsp",
+                "mov rbx, r12", "lea rcx, [rip + 2f]",
+                "2: enclu",
+                "mov rsp, rbp", "popfq", "pop rbp", "pop rbx", "add rsp, 128",
+                in("eax") leaf::EENTER, in("rdi") routine, in("rsi") argument, inout("rdx") 0u64 => result,
+                inout("r12") self.base + TCS_OFFSET => _, out("r13") _, out("r14") _, out("r15") _,
+                clobber_abi("sysv64"),
+            );
+        }
+        match VECTOR.load(SeqCst) {
+            NO_FAULT => Outcome::Returned(result),
+            vector => Outcome::Faulted(vector as u8),
+        }
+    }
+}
+
+impl Drop for Enclave {
+    fn drop(&mut self) {
+        // SAFETY: nothing refers to the mapping.
+        unsafe {
+            libc::munmap(
+                (self.base + TCS_OFFSET) as *mut libc::c_void,
+                SIZE as usize / 2,
+            )
+        };
+    }
+}
