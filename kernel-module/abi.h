@@ -151,7 +151,8 @@ struct motte_status {
 struct motte_enclave_status {
 	__u32 pid;
 	__u32 init_error;
-	__u8 opaque[184];
+	__u64 base;
+	__u8 opaque[176];
 };
 
 struct motte_log_chunk {

@@ -1,11 +1,12 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0
-/* Quotes for any process, and the evidence that goes into each. All under motte_lock. */
+/* Quotes for any process, and the evidence that goes into each. */
 #include <linux/capability.h>
 #include <linux/slab.h>
 #include <linux/uaccess.h>
 
 #include "motte.h"
 
+/* Under motte_lock. */
 static void *evidence;
 static u64 evidence_size;
 
@@ -18,6 +19,7 @@ void motte_forget_evidence(void)
 
 static int publish_evidence(const struct motte_evidence_buffer *buffer)
 {
+	int error = -ENODEV;
 	void *copy;
 
 	if (!capable(CAP_SYS_ADMIN))
@@ -27,24 +29,50 @@ static int publish_evidence(const struct motte_evidence_buffer *buffer)
 	copy = vmemdup_user(u64_to_user_ptr(buffer->address), buffer->size);
 	if (IS_ERR(copy))
 		return PTR_ERR(copy);
-	motte_forget_evidence();
-	evidence = copy;
-	evidence_size = buffer->size;
-	return 0;
+	mutex_lock(&motte_lock);
+	if (motte_running) {
+		swap(evidence, copy);
+		evidence_size = buffer->size;
+		error = 0;
+	}
+	mutex_unlock(&motte_lock);
+	kvfree(copy);
+	return error;
+}
+
+/* Returns the evidence's size, and copies it if it fits. */
+static long fetch_evidence(const struct motte_evidence_buffer *buffer)
+{
+	void *copy = NULL;
+	long size;
+
+	mutex_lock(&motte_lock);
+	size = motte_running ? evidence_size : -ENODEV;
+	if (size > 0 && size <= buffer->size) {
+		copy = kvmalloc(size, GFP_KERNEL_ACCOUNT);
+		if (copy)
+			memcpy(copy, evidence, size);
+		else
+			size = -ENOMEM;
+	}
+	mutex_unlock(&motte_lock);
+	if (copy && copy_to_user(u64_to_user_ptr(buffer->address), copy, size))
+		size = -EFAULT;
+	kvfree(copy);
+	return size;
 }
 
 static int move_evidence(unsigned int command, struct motte_evidence_buffer __user *argument)
 {
 	struct motte_evidence_buffer buffer;
+	long size;
 
 	if (copy_from_user(&buffer, argument, sizeof(buffer)))
 		return -EFAULT;
 	if (command == MOTTE_IOC_PUBLISH_EVIDENCE)
 		return publish_evidence(&buffer);
-	if (evidence_size <= buffer.size &&
-	    copy_to_user(u64_to_user_ptr(buffer.address), evidence, evidence_size))
-		return -EFAULT;
-	return put_user(evidence_size, &argument->size);
+	size = fetch_evidence(&buffer);
+	return size < 0 ? size : put_user(size, &argument->size);
 }
 
 /* Physically contiguous, for the monitor. */
@@ -59,10 +87,8 @@ static void *copy_quote(const struct motte_receipt_request *request)
 static int relay(enum motte_call call, unsigned int command, void __user *argument)
 {
 	void *request, *quote = NULL;
-	int error = 0;
+	int error;
 
-	if (!motte_running)
-		return -ENODEV;
 	request = memdup_user(argument, _IOC_SIZE(command));
 	if (IS_ERR(request))
 		return PTR_ERR(request);
@@ -72,9 +98,8 @@ static int relay(enum motte_call call, unsigned int command, void __user *argume
 		kfree(request);
 		return PTR_ERR(quote);
 	}
-	if (motte_hypercall(call, __pa(request), quote ? __pa(quote) : 0, 0))
-		error = -EBADMSG;
-	else if (copy_to_user(argument, request, _IOC_SIZE(command)))
+	error = motte_ask(call, request, quote);
+	if (!error && copy_to_user(argument, request, _IOC_SIZE(command)))
 		error = -EFAULT;
 	kfree(quote);
 	kfree(request);
@@ -92,7 +117,7 @@ int motte_attestation_ioctl(unsigned int command, void __user *argument)
 		return relay(MOTTE_CALL_RECEIPT, command, argument);
 	case MOTTE_IOC_PUBLISH_EVIDENCE:
 	case MOTTE_IOC_EVIDENCE:
-		return motte_running ? move_evidence(command, argument) : -ENODEV;
+		return move_evidence(command, argument);
 	default:
 		return -ENOTTY;
 	}

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0
 /* /dev/motte: launches and unloads the monitor, and reports on it. */
 #include <linux/capability.h>
+#include <linux/cred.h>
 #include <linux/module.h>
 #include <linux/slab.h>
 #include <linux/uaccess.h>
@@ -9,98 +10,146 @@
 
 DEFINE_MUTEX(motte_lock);
 
-static int launch(void __user *argument)
+/*
+ * Anyone can open this device, and a copy to or from a process can stall for as long as it
+ * likes. So no such copy is made under motte_lock, except for a launch.
+ */
+int motte_ask(enum motte_call call, void *first, void *second)
+{
+	int error = -ENODEV;
+
+	mutex_lock(&motte_lock);
+	if (motte_running)
+		error = motte_hypercall(call, __pa(first), second ? __pa(second) : 0, 0) ? -EBADMSG : 0;
+	mutex_unlock(&motte_lock);
+	return error;
+}
+
+static int launch_or_unload(unsigned int command, void __user *argument)
 {
 	struct motte_launch request;
+	int error;
 
-	if (copy_from_user(&request, argument, sizeof(request)))
+	if (!capable(CAP_SYS_MODULE))
+		return -EPERM;
+	if (command == MOTTE_IOC_LAUNCH && copy_from_user(&request, argument, sizeof(request)))
 		return -EFAULT;
-	return motte_launch(&request);
+	if (mutex_lock_killable(&motte_lock))
+		return -EINTR;
+	error = command == MOTTE_IOC_LAUNCH ? motte_launch(&request) : motte_unload();
+	mutex_unlock(&motte_lock);
+	return error;
 }
 
 static int report_status(void __user *argument)
 {
 	struct motte_status *status = kzalloc(sizeof(*status), GFP_KERNEL);
-	int error = 0;
+	int error;
 
 	if (!status)
 		return -ENOMEM;
-	if (motte_running && motte_hypercall(MOTTE_CALL_STATUS, __pa(status), 0, 0))
-		error = -EIO;
-	status->refusal = motte_refusal;
-	if (!error && copy_to_user(argument, status, sizeof(*status)))
-		error = -EFAULT;
+	error = motte_ask(MOTTE_CALL_STATUS, status, NULL);
+	status->refusal = READ_ONCE(motte_refusal);
+	if (!error || error == -ENODEV)
+		error = copy_to_user(argument, status, sizeof(*status)) ? -EFAULT : 0;
 	kfree(status);
 	return error;
 }
 
 static int read_log(void __user *argument)
 {
-	struct motte_log_chunk *chunk = memdup_user(argument, sizeof(*chunk));
-	int error = 0;
+	struct motte_log_chunk *chunk;
+	int error;
 
+	/* The log holds kernel addresses. */
+	if (!capable(CAP_SYSLOG))
+		return -EPERM;
+	chunk = memdup_user(argument, sizeof(*chunk));
 	if (IS_ERR(chunk))
 		return PTR_ERR(chunk);
-	if (motte_running)
-		error = motte_hypercall(MOTTE_CALL_LOG, __pa(chunk), 0, 0) ? -EIO : 0;
-	else if (chunk->position < motte_refusal_log.position)
-		*chunk = motte_refusal_log;
-	else
+	error = motte_ask(MOTTE_CALL_LOG, chunk, NULL);
+	if (error == -ENODEV) {
+		error = 0;
 		chunk->length = 0;
+		mutex_lock(&motte_lock);
+		if (chunk->position < motte_refusal_log.position)
+			*chunk = motte_refusal_log;
+		mutex_unlock(&motte_lock);
+	}
 	if (!error && copy_to_user(argument, chunk, sizeof(*chunk)))
 		error = -EFAULT;
 	kfree(chunk);
 	return error;
 }
 
+/* Describes up to `room` enclaves, and returns how many there are. */
+static long describe_enclaves(struct motte_enclave_status *array, u64 room)
+{
+	bool sees_all = ns_capable_noaudit(&init_user_ns, CAP_SYS_PTRACE);
+	struct motte_enclave *enclave;
+	long count = 0;
+	int error = 0;
+
+	mutex_lock(&motte_lock);
+	list_for_each_entry(enclave, &motte_enclaves, link) {
+		if (count < room) {
+			error = error ?: motte_enclave_describe(enclave, &array[count]);
+			/* It would undo the other user's address-space randomisation. */
+			if (!sees_all && !uid_eq(enclave->user, current_euid()))
+				array[count].base = 0;
+		}
+		count++;
+	}
+	mutex_unlock(&motte_lock);
+	return error ?: count;
+}
+
 static int list_enclaves(struct motte_list_enclaves __user *argument)
 {
-	struct motte_enclave_status __user *array;
 	struct motte_list_enclaves request;
-	struct motte_enclave *enclave;
-	u64 count = 0;
+	struct motte_enclave_status *array;
+	long count, room;
 	int error;
 
 	if (copy_from_user(&request, argument, sizeof(request)))
 		return -EFAULT;
-	array = u64_to_user_ptr(request.array);
-	list_for_each_entry(enclave, &motte_enclaves, link) {
-		error = count < request.count ? motte_enclave_describe(enclave, array + count) : 0;
-		if (error)
-			return error;
-		count++;
+	/* More may come between the count and the list; then the room has to grow. */
+	for (room = 0;; room = min_t(u64, count, request.count)) {
+		array = kvcalloc(room, sizeof(*array), GFP_KERNEL_ACCOUNT);
+		if (!array)
+			return -ENOMEM;
+		count = describe_enclaves(array, room);
+		if (count <= room || room == request.count)
+			break;
+		kvfree(array);
 	}
-	return put_user(count, &argument->count);
+	if (count < 0)
+		error = count;
+	else if (copy_to_user(u64_to_user_ptr(request.array), array, min(count, room) * sizeof(*array)))
+		error = -EFAULT;
+	else
+		error = put_user(count, &argument->count);
+	kvfree(array);
+	return error;
 }
 
-static int dispatch(unsigned int command, void __user *argument)
+static long control_ioctl(struct file *file, unsigned int command, unsigned long address)
 {
+	void __user *argument = (void __user *)address;
+
 	switch (command) {
 	case MOTTE_IOC_LAUNCH:
-		return capable(CAP_SYS_MODULE) ? launch(argument) : -EPERM;
 	case MOTTE_IOC_UNLOAD:
-		return capable(CAP_SYS_MODULE) ? motte_unload() : -EPERM;
+		return launch_or_unload(command, argument);
 	case MOTTE_IOC_STATUS:
 		return report_status(argument);
 	case MOTTE_IOC_LOG:
-		/* The log holds kernel addresses. */
-		return capable(CAP_SYSLOG) ? read_log(argument) : -EPERM;
+		return read_log(argument);
 	case MOTTE_IOC_LIST_ENCLAVES:
 		return list_enclaves(argument);
 	default:
 		return motte_attestation_ioctl(command, argument);
 	}
-}
-
-static long control_ioctl(struct file *file, unsigned int command, unsigned long argument)
-{
-	int error;
-
-	if (mutex_lock_killable(&motte_lock))
-		return -EINTR;
-	error = dispatch(command, (void __user *)argument);
-	mutex_unlock(&motte_lock);
-	return error;
 }
 
 static const struct file_operations control_operations = {

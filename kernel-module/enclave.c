@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0
 /* /dev/sgx_enclave: each open file is one enclave, with the ioctls of Linux's SGX driver. */
+#include <linux/cred.h>
 #include <linux/module.h>
 #include <linux/slab.h>
 #include <linux/uaccess.h>
@@ -68,6 +69,7 @@ static int ecreate(struct motte_enclave *enclave, const struct motte_secs *secs)
 	enclave->size = secs->size;
 	enclave->attributes = secs->attributes;
 	enclave->creator = get_task_pid(current, PIDTYPE_TGID);
+	enclave->user = current_euid();
 	enclave->secs = page;
 	list_add_tail(&enclave->link, &motte_enclaves);
 	return 0;
@@ -115,20 +117,28 @@ static int init(struct motte_enclave *enclave, void __user *argument)
 	return 0;
 }
 
-int motte_enclave_describe(struct motte_enclave *enclave, void __user *out)
+int motte_enclave_describe(struct motte_enclave *enclave, struct motte_enclave_status *out)
 {
+	/* The monitor needs physically contiguous memory, which `out` may not be. */
 	struct motte_enclave_status *status = kzalloc(sizeof(*status), GFP_KERNEL);
-	int error = -EIO;
+	int error;
 
 	if (!status)
 		return -ENOMEM;
-	if (!motte_request(MOTTE_CALL_DESCRIBE, enclave->secs, __pa(status), 0)) {
-		status->pid = pid_vnr(enclave->creator);
-		status->init_error = enclave->init_error;
-		error = copy_to_user(out, status, sizeof(*status)) ? -EFAULT : 0;
-	}
+	error = motte_request(MOTTE_CALL_DESCRIBE, enclave->secs, __pa(status), 0) ? -EIO : 0;
+	*out = *status;
+	out->pid = pid_vnr(enclave->creator);
+	out->init_error = enclave->init_error;
 	kfree(status);
 	return error;
+}
+
+static int report_status(struct motte_enclave *enclave, void __user *argument)
+{
+	struct motte_enclave_status status;
+
+	return motte_enclave_describe(enclave, &status) ?:
+	       copy_to_user(argument, &status, sizeof(status)) ? -EFAULT : 0;
 }
 
 static int dispatch(struct motte_enclave *enclave, unsigned int command, void __user *argument)
@@ -145,7 +155,7 @@ static int dispatch(struct motte_enclave *enclave, unsigned int command, void __
 	case MOTTE_IOC_ENCLAVE_CONFIGURE:
 		return is_building ? motte_enclave_configure(enclave, argument) : -EINVAL;
 	case MOTTE_IOC_ENCLAVE_STATUS:
-		return enclave->secs ? motte_enclave_describe(enclave, argument) : -EINVAL;
+		return enclave->secs ? report_status(enclave, argument) : -EINVAL;
 	default:
 		return -ENOTTY;
 	}

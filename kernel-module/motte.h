@@ -19,6 +19,9 @@ extern struct mutex motte_lock;
 extern struct list_head motte_enclaves;
 extern bool motte_running;
 
+/* control.c */
+int motte_ask(enum motte_call call, void *first, void *second);
+
 /* hypercall.c */
 void motte_choose_gate(void);
 u64 motte_hypercall(enum motte_call call, u64 first, u64 second, u64 third);
@@ -68,6 +71,7 @@ struct motte_enclave {
 	/* By frame number: the pages donated for its page tables. */
 	struct xarray tables;
 	struct pid *creator;
+	kuid_t user;
 	u32 mode;
 	u32 host_memory;
 	u32 init_error;
@@ -82,7 +86,7 @@ struct motte_enclave {
 extern struct miscdevice motte_enclave_device;
 int motte_enclave_request(struct motte_enclave *enclave, enum motte_call call, u64 second,
 			  u64 third);
-int motte_enclave_describe(struct motte_enclave *enclave, void __user *out);
+int motte_enclave_describe(struct motte_enclave *enclave, struct motte_enclave_status *out);
 
 /* add_pages.c */
 int motte_enclave_add_pages(struct motte_enclave *enclave, void __user *argument);

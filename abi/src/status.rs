@@ -54,6 +54,7 @@ crate::plain_data! {
         pub pid: u32,
         /// The [`ErrorCode`](crate::sgx::ErrorCode) of its last EINIT, or 0.
         pub init_error: u32,
+        /// In a list, 0 for another user's enclave unless the caller has CAP_SYS_PTRACE.
         pub base: u64,
         pub size: u64,
         /// EPC pages charged to it, with its SECS and page tables.

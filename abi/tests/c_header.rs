@@ -5,7 +5,7 @@ use std::io::Write;
 use std::mem::offset_of;
 use std::process::{Command, Stdio};
 
-use motte_abi::{hypercall, ioctl, launch, leaf, settings, sgx, status};
+use motte_abi::{attestation, hypercall, ioctl, launch, leaf, settings, sgx, status};
 
 const HEADER: &str = include_str!("../../kernel-module/abi.h");
 
@@ -101,7 +101,13 @@ fn the_header_agrees() {
             monitor_memory,
             epc
         ),
-        layout!("enclave_status", status::EnclaveStatus, pid, init_error),
+        layout!(
+            "enclave_status",
+            status::EnclaveStatus,
+            pid,
+            init_error,
+            base
+        ),
         layout!("log_chunk", status::LogChunk, position, length, text),
         layout!("secs", sgx::Secs, size, base, attributes),
         layout!("sec_info", sgx::SecInfo, flags, reserved),
@@ -123,7 +129,8 @@ fn the_header_agrees() {
             image_size,
             region,
             epc_size,
-            config
+            config,
+            owner
         ),
         layout!("list_enclaves", ioctl::ListEnclaves, array, count),
         layout!(
@@ -134,7 +141,33 @@ fn the_header_agrees() {
             buffer,
             buffer_size
         ),
+        layout!(
+            "tpm_exchange",
+            launch::TpmExchange,
+            monitor,
+            owner,
+            has_tpm,
+            length,
+            bytes
+        ),
+        layout!("launch_record", attestation::LaunchRecord),
+        layout!("quote_request", attestation::QuoteRequest),
+        layout!(
+            "receipt_request",
+            attestation::ReceiptRequest,
+            quote,
+            quote_size
+        ),
+        layout!("evidence_buffer", ioctl::EvidenceBuffer, address, size),
         constants! {
+            "LAUNCH_PCR" = attestation::LAUNCH_PCR,
+            "MAX_EVIDENCE_SIZE" = attestation::MAX_EVIDENCE_SIZE,
+            "MAX_QUOTE_SIZE" = attestation::MAX_QUOTE_SIZE,
+            "IOC_LAUNCH_RECORD" = ioctl::LAUNCH_RECORD,
+            "IOC_PUBLISH_EVIDENCE" = ioctl::PUBLISH_EVIDENCE,
+            "IOC_EVIDENCE" = ioctl::EVIDENCE,
+            "IOC_QUOTE" = ioctl::QUOTE,
+            "IOC_RECEIPT" = ioctl::RECEIPT,
             "IMAGE_BASE" = launch::IMAGE_BASE,
             "IMAGE_SPAN" = launch::IMAGE_SPAN,
             "PHYSICAL_BASE" = launch::PHYSICAL_BASE,

@@ -87,6 +87,18 @@ impl HostPages {
         self.recent.into_iter().take(count).flatten()
     }
 
+    /// Overwrites every entry, which emptying the list does not.
+    pub fn wipe(&mut self) {
+        static NOTHING: AtomicU64 = AtomicU64::new(0);
+        self.recent.fill(Some(HostPage {
+            address: 0,
+            translation: Translation::default(),
+            leaf: &NOTHING,
+        }));
+        self.count = 0;
+        core::hint::black_box(self);
+    }
+
     fn retain(&mut self, keep: impl Fn(&HostPage) -> bool) {
         for index in 0..core::mem::take(&mut self.count) {
             if self.recent[index].as_ref().is_some_and(&keep) {

@@ -12,7 +12,7 @@ use motte_abi::sgx::Rights;
 
 use crate::backend::NestedFormat;
 use crate::host_pages::{HostPage, HostPages, Repair};
-use crate::paging::{Builder, Frames, PAGE, Tree, span, user_page};
+use crate::paging::{Builder, Frames, PAGE, Tree, fill, span, user_page};
 use crate::walk::{Paging, Translation};
 
 pub(crate) const VIEWS: usize = 4;
@@ -20,8 +20,9 @@ const NESTED_FRAMES: usize = 8;
 const LINEAR_FRAMES: usize = 40;
 pub(crate) const VIEW_FRAMES: usize = NESTED_FRAMES + LINEAR_FRAMES;
 
-/// Where a guest finds its view's linear tables: in the last GiB of the enclave's window.
-const TABLES_OFFSET: u64 = span(4) - span(3);
+/// Where in the enclave's window a guest finds its view's linear tables. The window can end
+/// the physical address space, whose top 12 GiB AMD keeps for HyperTransport even in guests.
+const TABLES_OFFSET: u64 = span(4) - 16 * span(3);
 const READ_WRITE: Rights = Rights::READ.union(Rights::WRITE);
 
 /// An enclave's memory.
@@ -260,6 +261,15 @@ impl Views {
         Self {
             views: core::array::from_fn(view),
             victim: 0,
+        }
+    }
+
+    /// Forgets which host pages enclaves have touched.
+    pub fn wipe(&mut self) {
+        for view in &mut self.views {
+            view.frames.frames.iter().for_each(|frame| fill(frame, 0));
+            view.host_pages.wipe();
+            view.shows = None;
         }
     }
 

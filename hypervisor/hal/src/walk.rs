@@ -24,7 +24,7 @@ pub enum Miss {
     Raced,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub(crate) struct Translation {
     /// Any physical page: the walk has checked only its tables.
     pub frame: u64,

@@ -15,18 +15,16 @@ mod msrs;
 mod primary;
 mod quote;
 mod secrets;
-
-use core::fmt::{Display, Write};
-use core::sync::atomic::AtomicBool;
-use core::sync::atomic::Ordering::Relaxed;
+mod shutdown;
 
 use motte_abi::attestation::LaunchRecord;
 use motte_abi::launch::{Config, Refusal, TpmExchange};
 use motte_abi::status::LogChunk;
-use motte_hal::{Cpu, Interception, Machine, Serial};
+use motte_hal::{Cpu, Interception, Machine};
 use motte_sgx::Sgx;
 
 use secrets::Secrets;
+pub use shutdown::fail;
 
 /// All that the CPUs share.
 struct Monitor {
@@ -73,28 +71,4 @@ impl motte_hal::Monitor for Motte {
             cpu,
         );
     }
-}
-
-/// Wipes the keys and the EPC, for a machine that is going down under its enclaves.
-fn wipe() {
-    if let Some(monitor) = MONITOR.get() {
-        monitor.secrets.wipe();
-        monitor
-            .machine
-            .epc_frames()
-            .iter()
-            .flatten()
-            .for_each(|word| word.store(0, Relaxed));
-    }
-}
-
-/// Ends this CPU's work after a fault of the monitor's own.
-pub fn fail(reason: &dyn Display) -> ! {
-    static FAILED: AtomicBool = AtomicBool::new(false);
-    if !FAILED.swap(true, Relaxed) {
-        // The port has no errors to report.
-        let _ = write!(Serial, "\r\nmotte: the monitor failed: {reason}\r\n");
-        wipe();
-    }
-    motte_hal::halt()
 }

@@ -27,7 +27,8 @@ const RULES: &[(RangeInclusive<u32>, Write)] = &[
     // Memory types.
     (0x200..=0x26f, Write::Dropped), // variable and fixed MTRRs
     (0x2ff..=0x2ff, Write::Dropped), // MTRR_DEF_TYPE
-    // Microcode.
+    // Microcode, and the switches of its fixes for faults that expose registers.
+    (0xc001_1029..=0xc001_1029, Write::Dropped), // DE_CFG
     (0x79..=0x79, Write::Dropped),               // BIOS_UPDT_TRIG
     (0xc001_0020..=0xc001_0020, Write::Dropped), // PATCH_LOADER
     // What records the addresses or registers of code that runs.

@@ -8,6 +8,7 @@ use motte_hal::{Application, Caller, Cpu, Exit, Miss};
 
 use crate::counters::{Event, Tally};
 use crate::instruction::{Instruction, classify};
+use crate::shutdown::{self, Duty};
 use crate::{Monitor, cpuid, enclave, hypercall, msrs};
 
 /// CPUID, RDMSR and WRMSR.
@@ -15,11 +16,11 @@ const TWO_BYTES: u64 = 2;
 
 /// Runs Linux until it may leave.
 pub fn run(monitor: &Monitor, cpu: &mut Cpu) {
-    let tally = Tally::of(cpu.index());
+    let (tally, duty) = (Tally::of(cpu.index()), Duty::of(cpu.index()));
     loop {
         let exit = cpu.run_primary();
         tally.count(Event::VmExit);
-        match handle(monitor, cpu, tally, exit) {
+        match duty.during(|| handle(monitor, cpu, tally, exit)) {
             Ok(Continue(())) | Err(Miss::Raced) => {}
             Ok(Break(())) => return,
             Err(Miss::Fault(exception)) => cpu.inject(exception),
@@ -73,10 +74,7 @@ fn handle(
                 return Err(Exception::GP.into());
             }
         }
-        Exit::Shutdown => {
-            crate::wipe();
-            motte_hal::reset();
-        }
+        Exit::Shutdown => shutdown::reset(),
         Exit::Interrupt | Exit::Handled => {}
     }
     Ok(Continue(()))

@@ -9,8 +9,10 @@ use motte_abi::launch::Range;
 use motte_abi::x86::{Access, FRAME_MASK};
 
 use super::*;
+use crate::enclave_mode::pcid_bits;
 use crate::paging::{DIRTY, LARGE, NO_EXECUTE, PRESENT, USER, WRITABLE, index};
 use crate::ram::Ram;
+use crate::{svm, vmx};
 
 const CPUS: usize = 3;
 /// More than a CPU has views, so that tags are used again and again.
@@ -29,11 +31,18 @@ struct Mapping {
     writable: bool,
 }
 
-/// What the hardware tags a translation with: a PCID, or a guest's tag.
+#[derive(Clone, Copy, Debug)]
+enum Hardware {
+    Svm { has_flush_by_asid: bool },
+    Vmx,
+}
+
+/// What the hardware tags a translation with.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Tag {
-    Host(u64),
-    Guest(u64),
+    Pcid(u64),
+    Asid(u32),
+    VpidAndEptRoot(u32, u64),
 }
 
 fn frames(base: u64, count: usize) -> Frames {
@@ -81,6 +90,7 @@ struct Processor {
 }
 
 struct World {
+    hardware: Hardware,
     random: fastrand::Rng,
     memory: Vec<Frames>,
     ram: Ram,
@@ -143,6 +153,15 @@ impl World {
             pages: HashMap::new(),
         };
         let mut world = Self {
+            hardware: [
+                Hardware::Vmx,
+                Hardware::Svm {
+                    has_flush_by_asid: true,
+                },
+                Hardware::Svm {
+                    has_flush_by_asid: false,
+                },
+            ][seed as usize / 3 % 3],
             random: fastrand::Rng::with_seed(seed),
             // SAFETY: the frames are leaked, and lie at this distance from their addresses.
             ram: unsafe { Ram::new(&[range], linux.frames.as_ptr() as u64 - linux.base) },
@@ -298,7 +317,7 @@ impl World {
                 )
             };
             let mut attempt = |view: &mut View| {
-                let tag = run(view, space.mode, tlb);
+                let tag = run(self.hardware, view, space.mode, tlb);
                 if remaps {
                     tlb.remove(&(tag, address));
                 }
@@ -341,22 +360,46 @@ impl World {
     }
 }
 
-/// What the hardware does to the TLB as it enters a view. Returns the tag in force.
-fn run(view: &mut View, mode: Mode, tlb: &mut HashMap<(Tag, u64), Mapping>) -> Tag {
-    let tag = if mode == Mode::HostUser {
-        Tag::Host(view.tag.into())
-    } else {
-        Tag::Guest(view.tag.into())
+/// What the hardware does to the TLB as the back end enters a view. Returns the tag in force.
+fn run(
+    hardware: Hardware,
+    view: &mut View,
+    mode: Mode,
+    tlb: &mut HashMap<(Tag, u64), Mapping>,
+) -> Tag {
+    let flush = view.take_flush();
+    let (tag, is_flushed) = match (mode, hardware) {
+        (Mode::HostUser, _) => {
+            let cr3 = pcid_bits(view.tag, flush);
+            assert_ne!(cr3 % 4096, 0, "the monitor's PCID");
+            (Tag::Pcid(cr3 % 4096), cr3 >> 63 == 0)
+        }
+        (_, Hardware::Svm { has_flush_by_asid }) => {
+            let control = svm::tlb_control(flush, has_flush_by_asid);
+            if control == 1 {
+                tlb.clear();
+            }
+            assert!(svm::asid(view.tag) > 1, "the host's or Linux's ASID");
+            (
+                Tag::Asid(svm::asid(view.tag)),
+                control == 3 && has_flush_by_asid,
+            )
+        }
+        (_, Hardware::Vmx) => {
+            assert!(vmx::vpid(view.tag) > 1, "the host's or Linux's VPID");
+            (
+                Tag::VpidAndEptRoot(vmx::vpid(view.tag), view.nested_root()),
+                flush,
+            )
+        }
     };
-    if view.take_flush() {
-        tlb.retain(|key, _| key.0 != tag);
-    }
+    tlb.retain(|key, _| !is_flushed || key.0 != tag);
     tag
 }
 
 #[test]
 fn no_access_uses_a_stale_translation() {
-    for seed in 0..12 {
+    for seed in 0..18 {
         let mut world = World::new(seed);
         // Few enclaves keep their views; many fight over them.
         let busy = [2, VIEWS, ENCLAVES][seed as usize % 3];
