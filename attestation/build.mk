@@ -76,7 +76,7 @@ fuzz-attestation:
 		tail -c +$$((signature - 31)) $$quote | head -c -172 >$(VERIFIER_FUZZ)/event_log/sample
 	@for parser in quote event_log policy; do \
 		RUSTFLAGS='--cfg fuzzing -Cpasses=sancov-module $(addprefix -Cllvm-args=-sanitizer-coverage-,level=4 inline-8bit-counters pc-table)' \
-		cargo run --quiet --release --target x86_64-unknown-linux-gnu --target-dir $(VERIFIER_FUZZ)/cargo \
+		cargo run --quiet --locked --release --target x86_64-unknown-linux-gnu --target-dir $(VERIFIER_FUZZ)/cargo \
 			--manifest-path attestation/verifier/fuzz/Cargo.toml --bin $$parser -- $(VERIFIER_FUZZ)/$$parser \
 			-timeout=5 -max_total_time=$(FUZZ_SECONDS) -artifact_prefix=$(VERIFIER_FUZZ)/ || exit; \
 	done

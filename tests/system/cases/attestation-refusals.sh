@@ -26,13 +26,15 @@ echo "A good boot, which ends by locking the TPM out"
 boot --state tpm <<'GUEST'
 motte policy --enclave "$ENCLAVE" >policy.toml
 "$APP" quote good.quote nonce
-tpm2_dictionarylockout --setup-parameters --max-tries 0 --recovery-time 100000 --lockout-recovery-time 1
+tpm2_dictionarylockout --setup-parameters --max-tries 1 --recovery-time 100000 --lockout-recovery-time 1
+tpm2_nvdefine 1 --size 1 --index-auth right --attributes 'authread|authwrite'
+! printf x | tpm2_nvwrite 1 --auth wrong --input - || exit 1
 GUEST
 rejected unrooted.quote policy.toml "machine, protections, boot-loader, firmware"
 
 echo "The same software, whose launch now fails"
 boot --state tpm --despite-refusal <<'GUEST'
-tpm2_dictionarylockout --setup-parameters --max-tries 32 --recovery-time 1 --lockout-recovery-time 1
+tpm2_dictionarylockout --clear-lockout
 "$IMPOSTOR" good.quote forged.quote
 GUEST
 expect_output "launch refused: the TPM is locked out" "same boot chain: true" "root key: refused with 0x99d"
