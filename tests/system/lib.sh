@@ -31,6 +31,11 @@ status_field() {
     motte status --json | sed -n "s/^ *\"$1\": \"*\([^\",]*\).*/\1/p" | head -n 1
 }
 
+# Only Bochs boots the cloud kernels.
+on_bochs() {
+    [ "${MOTTE_VM_KERNEL%-cloud}" != "$MOTTE_VM_KERNEL" ]
+}
+
 load_probe() {
     [ -e /dev/motte-probe ] || insmod "probe/$MOTTE_VM_KERNEL/probe.ko"
 }

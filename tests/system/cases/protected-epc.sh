@@ -32,8 +32,8 @@ expect_status 1 ./physical-memory search "$secret" "$epc" "$epc_size"
 ask check
 [ "$(status_field blocked_accesses)" -gt "$blocked" ] || fail "no blocked access was counted"
 
-# Searching all of RAM takes minutes on Bochs, whose kernels are the cloud ones.
-if [ "${MOTTE_VM_KERNEL%-cloud}" = "$MOTTE_VM_KERNEL" ]; then
+# Searching all of RAM takes minutes on Bochs.
+if ! on_bochs; then
     expect_status 1 ./physical-memory search "$secret"
     ask reveal
     expect_status 0 ./physical-memory search "$secret"

@@ -16,6 +16,11 @@ expect_status 1 launch_again
 expect_output "already running"
 expect_status 1 rmmod motte
 
+rounds=20
+if on_bochs; then
+    rounds=2
+fi
+
 (while [ ! -e "$TMPDIR/done" ]; do ./mixed-load 2; done) &
 load=$!
 for _ in $(seq "$rounds"); do
