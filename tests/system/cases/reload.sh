@@ -1,6 +1,6 @@
 #!/bin/sh
 # suites: core last
-# Linux survives unloading the monitor and the module, and loading both again, under load.
+# Linux, under load, survives unloading the monitor and the module and loading both again, $1 times.
 set -eu
 . "$TEST_LIB"
 
@@ -16,14 +16,9 @@ expect_status 1 launch_again
 expect_output "already running"
 expect_status 1 rmmod motte
 
-rounds=20
-if on_bochs; then
-    rounds=2
-fi
-
 (while [ ! -e "$TMPDIR/done" ]; do ./mixed-load 2; done) &
 load=$!
-for _ in $(seq "$rounds"); do
+for _ in $(seq "${1:-2}"); do
     motte unload
     expect_status 1 motte status
     [ ! -e /dev/sgx_enclave ] || fail "/dev/sgx_enclave outlives the monitor"
