@@ -26,6 +26,9 @@ LINTS :=
 # Crates that cannot be built for the host. Their own build.mk tests and lints them.
 BARE_CRATES :=
 
+# make would expand the text of `make demo SQL=...` in order to export it.
+unexport SQL
+
 .DEFAULT_GOAL := all
 .DELETE_ON_ERROR:
 .PHONY: all demo test test-host test-rust lint lint-format lint-rust lint-shell clean FORCE

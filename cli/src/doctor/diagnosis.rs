@@ -32,7 +32,7 @@ const NEEDED_FLAGS: [(&str, &str, Refusal); 5] = [
 const KVM_LOADED: &str = "KVM is loaded, and only one hypervisor can use the CPU; \
     stop its guests, then run `modprobe -r kvm_amd kvm_intel`";
 const DEVELOPMENT_LAUNCH: &str = "this is a development launch, which is not for secrets; \
-    launch without --development on a machine with a TPM 2.0 and an IOMMU";
+    `motte status` lists the protections that it lacks";
 const NO_TPM: &str = "there is no TPM 2.0, so only a development launch is possible; \
     enable the TPM (fTPM or PTT) in the firmware's settings";
 const NO_IOMMU: &str = "there is no IOMMU, so only a development launch is possible; \

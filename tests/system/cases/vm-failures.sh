@@ -23,7 +23,7 @@ refused "no TPM" --cpu intel --state tpm
 refused "2G of memory at most" --cpu intel --epc 4G
 refused "cannot write" --console no/such/folder
 refused "no-such-feature" --without no-such-feature
-refused "refused.*neither SVM nor VMX" --without svm --kernel 6.12 --cpus 1
+refused "refused.*neither SVM nor VMX" --without svm --firmware bios --kernel 6.12 --cpus 1
 
 # shellcheck disable=SC2086 # $vm is a list of words
 {
