@@ -23,6 +23,9 @@ use crate::x86::{self, cr4};
 /// In a value for CR3: keep the PCID's translations.
 const KEEP_TLB: u64 = 1 << 63;
 
+/// In PKRU: no access, and no writes.
+const KEY_0_DENIED: u32 = 0b11;
+
 /// What a HU-enclave's CR3 holds beside its root. PCID 0 is the monitor's.
 pub(crate) const fn pcid_bits(tag: u32, flush: bool) -> u64 {
     (tag as u64 + 1) | if flush { 0 } else { KEEP_TLB }
@@ -73,6 +76,10 @@ impl Cpu {
         }
         if xfrm != application.xcr0 {
             x86::write_xcr0(xfrm);
+        }
+        // Every page of an enclave has key 0. Denying it would show Linux each page that is touched.
+        if self.host.controls.cr4 & cr4::PKE != 0 && x86::read_pkru() & KEY_0_DENIED != 0 {
+            x86::write_pkru(x86::read_pkru() & !KEY_0_DENIED);
         }
         EnclaveMode {
             registers: &mut self.registers,

@@ -24,20 +24,23 @@ pub const STACK_SIZE: u64 = 16 * PAGE;
 const EVENT_STACK_SIZE: u64 = 2 * PAGE;
 const EVENT_STACKS: usize = 4;
 
-/// Every gate has an IST stack, since ring 3 chooses RSP. An event that can strike while
-/// another's frame is still in use has a stack of its own.
-const fn event_stack(vector: u8) -> usize {
+/// A gate's IST stack, from 1. An event that can strike while another's frame is still in use
+/// has a stack of its own. #SX can strike its own handler, so it has no IST: it stays on the
+/// stack in use, or from ring 3 takes the last event stack as RSP0.
+const fn event_stack(vector: u8) -> u64 {
     match vector {
-        vector::NMI => 1,
-        vector::DB => 2,
-        vector::SX => 3,
-        _ => 0,
+        vector::SX => 0,
+        vector::NMI => 2,
+        vector::DB => 3,
+        _ => 1,
     }
 }
 
 #[repr(C, packed(4))]
 struct Tss {
-    reserved1: [u32; 9],
+    reserved0: u32,
+    rsp0: u64,
+    reserved1: [u64; 3],
     ist: [u64; 7],
     reserved2: [u16; 5],
     io_map: u16,
@@ -83,17 +86,19 @@ impl Host {
             )?;
         }
         // The two words above each event stack lead its handler to the mailbox.
-        let ist = core::array::from_fn(|index| {
+        let ist: [u64; 7] = core::array::from_fn(|index| {
             guards[index % EVENT_STACKS] + PAGE + EVENT_STACK_SIZE - 16
         });
         let host = arena.place(Self {
             idt: core::array::from_fn(|vector| {
                 let vector = vector as u8;
-                gate(events::handler(vector), event_stack(vector) as u64 + 1)
+                gate(events::handler(vector), event_stack(vector))
             }),
             gdt: Default::default(),
             tss: Tss {
-                reserved1: [0; 9],
+                reserved0: 0,
+                rsp0: ist[EVENT_STACKS - 1],
+                reserved1: [0; 3],
                 ist,
                 reserved2: [0; 5],
                 io_map: u16::MAX,
