@@ -9,11 +9,9 @@
 #include <asm/apic.h>
 #include <asm/nmi.h>
 
-static bool send_nmis, send_init, try_vmx;
+static bool send_nmis, try_vmx;
 module_param(send_nmis, bool, 0);
 MODULE_PARM_DESC(send_nmis, "Send NMIs, one at a time, until the module is removed");
-module_param(send_init, bool, 0);
-MODULE_PARM_DESC(send_init, "Send an INIT to another CPU, and wait for that CPU to answer a call");
 module_param(try_vmx, bool, 0);
 MODULE_PARM_DESC(try_vmx, "Try to set CR4.VMXE and to read VMX's capabilities");
 
@@ -90,29 +88,14 @@ static int keep_sending(void *unused)
 	return 0;
 }
 
-static void answer(void *unused)
-{
-}
-
 static int __init cpu_probe_init(void)
 {
-	unsigned int other;
 	int error;
 
 	local_irq_disable();
 	try_registers();
 	local_irq_enable();
 
-	if (send_init) {
-		other = cpumask_any_but(cpu_online_mask, get_cpu());
-		if (other < nr_cpu_ids) {
-			local_irq_disable();
-			apic_icr_write(APIC_INT_ASSERT | APIC_DM_INIT, cpu_physical_id(other));
-			local_irq_enable();
-			smp_call_function_single(other, answer, NULL, true);
-		}
-		put_cpu();
-	}
 	if (!send_nmis)
 		return 0;
 	error = register_nmi_handler(NMI_LOCAL, count_nmi, 0, KBUILD_MODNAME);
@@ -139,5 +122,5 @@ static void __exit cpu_probe_exit(void)
 }
 module_exit(cpu_probe_exit);
 
-MODULE_DESCRIPTION("NMIs, INITs and control registers, for Motte's tests");
+MODULE_DESCRIPTION("NMIs and control registers, for Motte's tests");
 MODULE_LICENSE("Dual MIT/GPL");

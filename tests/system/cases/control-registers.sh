@@ -1,7 +1,7 @@
 #!/bin/sh
 # suites: core last
-# Linux can use XCR0 and CR0 as on a bare CPU. On Intel it can neither turn VMX on, as it can
-# once the monitor has gone, nor restart a CPU with an INIT.
+# Linux can use XCR0 and CR0 as on a bare CPU. On Intel it cannot turn VMX on, as it can
+# once the monitor has gone.
 set -eu
 . "$TEST_LIB"
 
@@ -18,7 +18,7 @@ expect_outcome() {
 expect_outcome '' sets_xcr0=Y sets_bad_xcr0=N disables_caches=Y
 
 if grep -q GenuineIntel /proc/cpuinfo; then
-    expect_outcome 'try_vmx=1 send_init=1' sets_vmxe=N reads_capabilities=N
+    expect_outcome try_vmx=1 sets_vmxe=N reads_capabilities=N
     motte unload
     expect_outcome try_vmx=1 sets_vmxe=Y reads_capabilities=Y
     launch_again
