@@ -186,6 +186,7 @@ extern "sysv64" fn serve(cpu: &mut Cpu) -> ! {
     // A CPU that is back with Linux can read all memory, so none goes before all have wiped.
     cpu.vectors.wipe();
     cpu.backend.wipe();
+    cpu.views.wipe();
     cpu.host.wipe_event_stacks();
     wipe_stack_below(cpu.host.stack_top - STACK_SIZE);
     machine.cpus_inside.fetch_sub(1, AcqRel);
