@@ -6,12 +6,6 @@ set -eu
 
 module=$(dirname "$(command -v motte)")/../lib/motte/kernels/$MOTTE_VM_KERNEL/motte.ko
 
-# Bochs, which boots the cloud kernels, is too slow for more.
-case $MOTTE_VM_KERNEL in
-*-cloud) rounds=3 ;;
-*) rounds=20 ;;
-esac
-
 expect_status 1 launch_again
 expect_output "already running"
 expect_status 1 rmmod motte
