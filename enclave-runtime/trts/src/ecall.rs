@@ -130,6 +130,10 @@ fn root(
 fn built_in(thread: &Thread, command: i64, argument: usize, area: Area, flags: u64) -> Status {
     // SAFETY: each hook is absent or has the signature of a bridge.
     let hook = |address| unsafe { transmute::<usize, Option<Bridge>>(address) };
+    // What another TCS still holds may point to globals that have been destroyed.
+    if CALLERS.load(Ordering::Acquire) & CLOSED != 0 {
+        thread.abandon_storage();
+    }
     let (kind, bridge, flags) = match command {
         command::SWITCHLESS => (
             Kind::Root,
@@ -141,6 +145,7 @@ fn built_in(thread: &Thread, command: i64, argument: usize, area: Area, flags: u
             hook(address_of!(weak "motte_pthread_entry")),
             NEW_THREAD,
         ),
+        command::DESTROY if !close() => return Status::BUSY,
         command::DESTROY => (Kind::Internal, Some(destroy as Bridge), flags),
         _ => return Status::INVALID_FUNCTION,
     };
@@ -170,14 +175,18 @@ fn nested(thread: &Thread, outer: &Frame, index: usize, argument: usize) -> Stat
     status
 }
 
-/// Destructors that ran beside an ECALL would give the host a use after free.
-extern "C" fn destroy(_: usize) -> Status {
-    if CALLERS
+/// Succeeds once. Destructors that ran beside an ECALL would give the host a use after free.
+fn close() -> bool {
+    CALLERS
         .compare_exchange(0, CLOSED, Ordering::Acquire, Ordering::Relaxed)
-        .is_err()
-    {
-        return Status::BUSY;
-    }
+        .is_ok()
+}
+
+extern "C" fn destroy(_: usize) -> Status {
+    // As in C++, the thread's variables go before the global ones.
+    let thread = Thread::current();
+    thread.drop_storage();
+    thread.ensure_storage();
     start::destruct();
     Status::SUCCESS
 }

@@ -103,6 +103,11 @@ impl Thread {
         }
     }
 
+    /// Forgets the thread's variables, and runs no destructor.
+    pub fn abandon_storage(&self) {
+        self.has_storage.set(false);
+    }
+
     /// Runs the destructors of the thread's variables.
     pub fn drop_storage(&self) {
         if !self.has_storage.replace(false) {

@@ -93,7 +93,14 @@ static void check_interrupted_thread(void)
     CHECK_RETURNS(enter(CALL_OUT, 0, area), SGX_ERROR_ENCLAVE_CRASHED);
 }
 
-int main(void)
+static void check_nothing_follows_destruction(void)
+{
+    CHECK_RETURNS(enter(DESTROY, 0, area), SGX_SUCCESS);
+    CHECK_RETURNS(enter(DESTROY, 0, area), SGX_ERROR_BUSY);
+    CHECK_RETURNS(enter(CALL_OUT, 0, area), SGX_ERROR_ENCLAVE_LOST);
+}
+
+static void load(void)
 {
     CHECK_OK(sgx_create_enclave(enclave_path("enclave.signed.so"), 0, NULL, NULL, &enclave, NULL));
     int *shared = memset(motte_buffer_alloc(enclave, WORDS * sizeof(int)), 0, WORDS * sizeof(int));
@@ -101,8 +108,15 @@ int main(void)
     area = (uintptr_t)motte_buffer_alloc(enclave, AREA_SIZE);
     CHECK_OK(prepare(enclave, &tcs, shared));
     memcpy(&secret, &shared[SECRET_ADDRESS], sizeof secret);
+}
+
+int main(void)
+{
+    load();
     check_commands_out_of_turn();
     check_area_inside_the_enclave();
     check_interrupted_thread();
+    load();
+    check_nothing_follows_destruction();
     return 0;
 }
