@@ -139,6 +139,10 @@ impl Stay<'_, '_> {
                 Exit::Hypercall => self.leaf(),
                 Exit::Interrupt => return Departure::Interrupt,
                 Exit::Handled => Ok(()),
+                // A P-enclave's IDT is broken. Linux would take a #DF for its own, and panic.
+                Exit::Exception(exception) if exception.vector == vector::DF => {
+                    return Exception::GP.into();
+                }
                 Exit::Exception(exception) => self.exception(exception),
                 Exit::Cpuid => Err(Exception::UD.into()),
                 Exit::ReadMsr | Exit::WriteMsr => Err(Exception::GP.into()),
@@ -191,8 +195,6 @@ impl Stay<'_, '_> {
                     Ok(Instruction::Other) | Err(()) => Err(exception.into()),
                 }
             }
-            // A P-enclave's IDT is broken. Linux would take a #DF for its own, and panic.
-            vector::DF => Err(Exception::GP.into()),
             _ => Err(exception.into()),
         }
     }
