@@ -218,7 +218,8 @@ impl Guests {
         vmcb.intercept_exceptions = !(thread.owned_exceptions as u32);
         (vmcb.cr3, vmcb.kernel_gs_base) = (thread.cr3, thread.kernel_gs_base);
         (vmcb.gdt, vmcb.idt, vmcb.ldt, vmcb.tr) = (thread.gdt, thread.idt, thread.ldt, thread.tr);
-        (vmcb.cr2, vmcb.cs, vmcb.ss, vmcb.cpl) = (frame.cr2, frame.cs, frame.ss, frame.ss.ring());
+        (vmcb.cs, vmcb.ss, vmcb.cpl) = (frame.cs, frame.ss, frame.ss.ring());
+        vmcb.set_cr2(frame.cr2);
     }
 }
 

@@ -6,7 +6,7 @@ use motte_abi::x86::{Access, Exception, vector};
 use zerocopy::FromBytes;
 
 use crate::backend::{Context, Exit, Segment};
-use crate::x86::{DR6_SINGLE_STEP, efer};
+use crate::x86::{self, DR6_SINGLE_STEP, efer};
 
 /// Exit codes. From `INTR` on, each also names its intercept.
 pub mod exit {
@@ -154,9 +154,16 @@ impl Vmcb {
         }
     }
 
+    /// Sets the register too, because Bochs's VMRUN does not load it.
+    pub fn set_cr2(&mut self, address: u64) {
+        self.cr2 = address;
+        // SAFETY: the monitor does not use CR2.
+        unsafe { x86::write_cr2(address) };
+    }
+
     pub fn inject(&mut self, exception: Exception) {
         match exception.vector {
-            vector::PF => self.cr2 = exception.address,
+            vector::PF => self.set_cr2(exception.address),
             vector::DB => self.dr6 |= DR6_SINGLE_STEP,
             _ => {}
         }
