@@ -18,6 +18,8 @@ pub const BUSYBOX: &str = "/bin/busybox";
 /// QEMU writes the initramfs's size into the kernel before the firmware measures that. With
 /// padding, a small change to the one seldom looks like a change to the other.
 const SIZE_STEP: u64 = 256 << 10;
+/// For the headers and /etc, so that the launch's options never change the size.
+const SETTINGS_ROOM: u64 = 32 << 10;
 
 const QEMU_DRIVERS: &[&str] = &[
     "virtio_pci",
@@ -138,7 +140,12 @@ impl Archive {
             entry.finish()?;
         }
         let file = cpio::newc::trailer(output)?.into_inner()?;
-        Ok(file.set_len(file.metadata()?.len().next_multiple_of(SIZE_STEP))?)
+        let programs = self.0.iter().filter(|(name, _)| !name.starts_with("etc/"));
+        let size = programs
+            .map(|(_, content)| content.len() as u64)
+            .sum::<u64>()
+            + SETTINGS_ROOM;
+        Ok(file.set_len(size.max(file.metadata()?.len()).next_multiple_of(SIZE_STEP))?)
     }
 }
 

@@ -43,7 +43,7 @@ impl Tpm {
         loop {
             let command = dialogue.command();
             let mut response = self.send(&command);
-            if *command == *commands::pcr_read() {
+            if code.is_none() && *command == *commands::pcr_read() {
                 *response.last_chunk_mut()? = policy::extended(&[0; 32], &record.monitor);
             }
             let is_request = command[6..10] == CC_HMAC.to_be_bytes();
