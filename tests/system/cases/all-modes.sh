@@ -1,16 +1,15 @@
 #!/bin/sh
 # suites: full
-# Enclaves of all three modes run at the same time.
+# The call, thread, exception and SQLite cases pass with all three modes running at the same time.
 set -eu
 
 jobs=
-for program in calls tcs exceptions; do
-    "$program/app" &
-    jobs="$jobs $!"
-    motte exec --mode hu -- "$program/app" &
-    jobs="$jobs $!"
-    TEST_MODE=p "$program/app" &
-    jobs="$jobs $!"
+for name in calls tcs exceptions sqlite; do
+    for mode in gu hu p; do
+        mkdir "$TMPDIR/$name-$mode"
+        TEST_MODE=$mode MOTTE_MODE=$mode TMPDIR=$TMPDIR/$name-$mode sh "$(dirname "$0")/$name.sh" &
+        jobs="$jobs $!"
+    done
 done
 for job in $jobs; do
     wait "$job"
