@@ -5,6 +5,7 @@ BARE_SYSROOT := $(DEPS)/rust-sysroot
 # SSE is off in the monitor, so the ciphers use their portable, constant-time code. Paths are
 # remapped so that the same source gives the same image in any folder.
 MONITOR_FLAGS := --cfg=sha2_backend="soft" --cfg=aes_backend="soft" \
+	--cfg=chacha20_backend="soft" --cfg=poly1305_backend="soft" \
 	--remap-path-prefix=$(CURDIR)=/motte --remap-path-prefix=$(or $(CARGO_HOME),$(HOME)/.cargo)=/cargo
 monitor_cargo = flags=$$(printf '%s\037' $(foreach flag,$(MONITOR_FLAGS),'$(flag)'))$$(cat $(BARE_SYSROOT)/flag); \
 	CARGO_ENCODED_RUSTFLAGS=$$flags cargo $(1) --quiet --locked --package motte-monitor --features image \

@@ -23,9 +23,12 @@
 #define MOTTE_MAX_QUOTE_SIZE	(1020 + MOTTE_MAX_EVIDENCE_SIZE)
 
 #define MOTTE_SGX_ENCLAVE_ACTIVE	14
+#define MOTTE_SGX_PAGE_NOT_MODIFIABLE	20
+#define MOTTE_SGX_RESIDENT		0x106
 #define MOTTE_SGX_PROVISION_KEY		(1ULL << 4)
 #define MOTTE_SGX_PAGE_TCS		1
 #define MOTTE_SGX_PAGE_REG		2
+#define MOTTE_SGX_PAGE_TRIM		4
 #define MOTTE_SGX_SIGSTRUCT_SIZE	1808
 
 enum motte_mode {
@@ -76,6 +79,13 @@ enum motte_call {
 	MOTTE_CALL_REMOVE = 0x4d000015,
 	MOTTE_CALL_DEBUG_READ = 0x4d000016,
 	MOTTE_CALL_DEBUG_WRITE = 0x4d000017,
+	MOTTE_CALL_PAUSE = 0x4d000018,
+	MOTTE_CALL_AUGMENT = 0x4d000019,
+	MOTTE_CALL_RESTRICT = 0x4d00001a,
+	MOTTE_CALL_RETYPE = 0x4d00001b,
+	MOTTE_CALL_WITHHOLD = 0x4d00001c,
+	MOTTE_CALL_EVICT = 0x4d00001d,
+	MOTTE_CALL_RELOAD = 0x4d00001e,
 };
 
 enum motte_error {
@@ -148,11 +158,18 @@ struct motte_status {
 	__u8 opaque2[392];
 };
 
+struct motte_settings {
+	__u8 opaque[3];
+	__u8 resident;
+};
+
 struct motte_enclave_status {
 	__u32 pid;
 	__u32 init_error;
 	__u64 base;
-	__u8 opaque[176];
+	__u8 opaque1[32];
+	struct motte_settings settings;
+	__u8 opaque2[140];
 };
 
 struct motte_log_chunk {
@@ -184,6 +201,17 @@ struct motte_add_pages {
 	__u64 targets[MOTTE_ADD_BATCH];
 };
 
+struct motte_seal {
+	__u64 opaque[3];
+};
+
+struct motte_reload {
+	__u64 address;
+	__u64 source;
+	__u64 target;
+	struct motte_seal seal;
+};
+
 struct motte_launch {
 	__u64 image;
 	__u64 image_size;
@@ -203,6 +231,15 @@ struct motte_enclave_configure {
 	__u32 host_memory;
 	__u64 buffer;
 	__u64 buffer_size;
+	__u64 flags;
+};
+
+#define MOTTE_CONFIGURE_RESIDENT 1
+
+struct motte_enclave_pages {
+	__u64 offset;
+	__u64 length;
+	__u64 count;
 };
 
 #define MOTTE_IOC			0xa5
@@ -213,6 +250,7 @@ struct motte_enclave_configure {
 #define MOTTE_IOC_LIST_ENCLAVES		_IOWR(MOTTE_IOC, 4, struct motte_list_enclaves)
 #define MOTTE_IOC_ENCLAVE_CONFIGURE	_IOW(MOTTE_IOC, 0x10, struct motte_enclave_configure)
 #define MOTTE_IOC_ENCLAVE_STATUS	_IOR(MOTTE_IOC, 0x11, struct motte_enclave_status)
+#define MOTTE_IOC_ENCLAVE_AUGMENT	_IOWR(MOTTE_IOC, 0x12, struct motte_enclave_pages)
 #define MOTTE_IOC_LAUNCH_RECORD		_IOR(MOTTE_IOC, 0x20, struct motte_launch_record)
 #define MOTTE_IOC_PUBLISH_EVIDENCE	_IOW(MOTTE_IOC, 0x21, struct motte_evidence_buffer)
 #define MOTTE_IOC_EVIDENCE		_IOWR(MOTTE_IOC, 0x22, struct motte_evidence_buffer)

@@ -46,6 +46,7 @@ static int check_source(unsigned long start, unsigned long end)
 static int add_batch(struct motte_enclave *enclave, struct motte_add_pages *batch,
 		     unsigned long source, pgoff_t first, int count, int access)
 {
+	struct motte_page *pages[MOTTE_ADD_BATCH];
 	struct page *sources[MOTTE_ADD_BATCH];
 	int error = 0;
 	u32 i;
@@ -54,28 +55,24 @@ static int add_batch(struct motte_enclave *enclave, struct motte_add_pages *batc
 	count = pin_user_pages_fast(source, count, 0, sources);
 	if (count <= 0)
 		return -EFAULT;
-	/* Slots are reserved first, so that recording an added page cannot fail. */
+	mutex_lock(&enclave->pages_lock);
 	for (i = 0; i < count; i++) {
-		batch->sources[i] = page_to_phys(sources[i]);
-		batch->targets[i] = motte_epc_take();
-		error = batch->targets[i] ? xa_insert(&enclave->pages, first + i, NULL, GFP_KERNEL) :
-					    -ENOMEM;
+		pages[i] = motte_page_new(enclave, first + i, batch->secinfo.flags >> 8, access);
+		error = PTR_ERR_OR_ZERO(pages[i]);
 		if (error)
 			break;
+		batch->sources[i] = page_to_phys(sources[i]);
+		batch->targets[i] = pages[i]->frame;
 	}
-	if (error && batch->targets[i])
-		motte_epc_return(batch->targets[i]);
 	batch->count = i;
 	batch->address = enclave->base + PFN_PHYS(first);
-	error = motte_enclave_request(enclave, MOTTE_CALL_ADD, __pa(batch), 0) ?: error;
-	unpin_user_pages(sources, count);
-
+	error = motte_pages_request(enclave, MOTTE_CALL_ADD, __pa(batch), 0) ?: error;
 	for (i = 0; i < batch->done; i++)
-		xa_store(&enclave->pages, first + i, xa_mk_value(batch->targets[i] | access), GFP_KERNEL);
-	for (; i < batch->count; i++) {
-		xa_erase(&enclave->pages, first + i);
-		motte_epc_return(batch->targets[i]);
-	}
+		motte_epc_classify(pages[i]);
+	for (; i < batch->count; i++)
+		motte_page_free(pages[i]);
+	motte_pages_unlock(enclave);
+	unpin_user_pages(sources, count);
 	return error;
 }
 
@@ -113,8 +110,7 @@ int motte_enclave_add_pages(struct motte_enclave *enclave, void __user *argument
 
 	if (copy_from_user(&range, argument, sizeof(range)))
 		return -EFAULT;
-	if (!PAGE_ALIGNED(range.src | range.offset | range.length) || !range.length ||
-	    range.length > enclave->size || range.offset > enclave->size - range.length)
+	if (!PAGE_ALIGNED(range.src) || !motte_enclave_holds(enclave, range.offset, range.length))
 		return -EINVAL;
 	if (!access_ok(u64_to_user_ptr(range.src), range.length))
 		return -EFAULT;

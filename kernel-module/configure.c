@@ -86,7 +86,7 @@ int motte_enclave_configure(struct motte_enclave *enclave, void __user *argument
 	if (enclave->configured || wishes.mode > MOTTE_MODE_PRIVILEGED ||
 	    wishes.host_memory > MOTTE_HOST_MEMORY_BUFFER ||
 	    !PAGE_ALIGNED(wishes.buffer | wishes.buffer_size) ||
-	    wishes.buffer_size > MOTTE_MAX_BUFFER_SIZE)
+	    wishes.buffer_size > MOTTE_MAX_BUFFER_SIZE || wishes.flags & ~MOTTE_CONFIGURE_RESIDENT)
 		return -EINVAL;
 	if (wishes.buffer_size)
 		error = pin_buffer(enclave, wishes.buffer, PHYS_PFN(wishes.buffer_size));
@@ -95,10 +95,14 @@ int motte_enclave_configure(struct motte_enclave *enclave, void __user *argument
 	enclave->configured = true;
 	enclave->mode = wishes.mode ?: enclave->mode;
 	enclave->host_memory = wishes.host_memory;
+	mutex_lock(&enclave->pages_lock);
+	if (wishes.flags & MOTTE_CONFIGURE_RESIDENT)
+		error = motte_pages_pin(enclave);
 	for (i = 0; i < enclave->buffer_pages && !error; i++) {
-		error = motte_enclave_request(enclave, MOTTE_CALL_ADD_BUFFER, wishes.buffer + PFN_PHYS(i),
-					      page_to_phys(enclave->buffer[i]));
+		error = motte_pages_request(enclave, MOTTE_CALL_ADD_BUFFER, wishes.buffer + PFN_PHYS(i),
+					    page_to_phys(enclave->buffer[i]));
 		cond_resched();
 	}
+	motte_pages_unlock(enclave);
 	return error;
 }

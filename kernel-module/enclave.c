@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0
 /* /dev/sgx_enclave: each open file is one enclave, with the ioctls of Linux's SGX driver. */
 #include <linux/cred.h>
+#include <linux/memcontrol.h>
 #include <linux/module.h>
 #include <linux/slab.h>
 #include <linux/uaccess.h>
@@ -10,36 +11,11 @@
 
 LIST_HEAD(motte_enclaves);
 
-static int donate(struct motte_enclave *enclave)
+/* Whether these are one or more whole pages of the enclave's range. */
+bool motte_enclave_holds(struct motte_enclave *enclave, u64 offset, u64 length)
 {
-	phys_addr_t page = motte_epc_take();
-	int error;
-
-	if (!page)
-		return -ENOMEM;
-	error = xa_insert(&enclave->tables, PHYS_PFN(page), xa_mk_value(page), GFP_KERNEL_ACCOUNT);
-	if (!error && motte_request(MOTTE_CALL_DONATE, enclave->secs, page, 0)) {
-		xa_erase(&enclave->tables, PHYS_PFN(page));
-		error = -EIO;
-	}
-	if (error)
-		motte_epc_return(page);
-	return error;
-}
-
-/* Makes a request that may need page tables, which the enclave pays for out of the EPC. */
-int motte_enclave_request(struct motte_enclave *enclave, enum motte_call call, u64 second,
-			  u64 third)
-{
-	u64 result;
-	int error;
-
-	while ((result = motte_request(call, enclave->secs, second, third)) == MOTTE_ERROR_NEED_PAGE) {
-		error = donate(enclave);
-		if (error)
-			return error;
-	}
-	return result ? -EIO : 0;
+	return PAGE_ALIGNED(offset | length) && length && length <= enclave->size &&
+	       offset <= enclave->size - length;
 }
 
 /* Copies the structure whose address is an ioctl's only argument. */
@@ -58,7 +34,7 @@ static int ecreate(struct motte_enclave *enclave, const struct motte_secs *secs)
 
 	if (!motte_running)
 		return -ENODEV;
-	page = motte_epc_take();
+	page = motte_epc_take(NULL, true);
 	if (!page)
 		return -ENOMEM;
 	if (motte_request(MOTTE_CALL_CREATE, page, __pa(secs), 0)) {
@@ -94,27 +70,47 @@ static int create(struct motte_enclave *enclave, void __user *argument)
 	return error;
 }
 
-static int init(struct motte_enclave *enclave, void __user *argument)
+/* Only EINIT says for certain whether the signer wants the enclave resident. */
+static int einit(struct motte_enclave *enclave, void *sigstruct)
 {
-	void *sigstruct;
+	struct motte_enclave_status status;
 	u64 result;
+	int error;
 
-	/* Linux grants this attribute through /dev/sgx_provision, which Motte does not have. */
-	if (enclave->attributes & MOTTE_SGX_PROVISION_KEY)
-		return -EACCES;
-	sigstruct = copy_operand(argument, MOTTE_SGX_SIGSTRUCT_SIZE);
-	if (IS_ERR(sigstruct))
-		return PTR_ERR(sigstruct);
-	result = motte_request(MOTTE_CALL_INIT, enclave->secs, __pa(sigstruct),
-			       enclave->mode | enclave->host_memory << 8);
-	kfree(sigstruct);
+	while ((result = motte_request(MOTTE_CALL_INIT, enclave->secs, __pa(sigstruct),
+				       enclave->mode | enclave->host_memory << 8)) ==
+	       MOTTE_SGX_RESIDENT) {
+		error = motte_pages_pin(enclave);
+		if (error)
+			return error;
+	}
 	if (result >= MOTTE_ERROR_INVALID)
 		return -EIO;
 	enclave->init_error = result;
 	if (result)
 		return -EPERM;
-	smp_store_release(&enclave->initialized, true); /* publishes base and size to mmap */
-	return 0;
+	error = motte_enclave_describe(enclave, &status);
+	if (!error && status.settings.resident && !enclave->resident)
+		error = motte_pages_pin(enclave);
+	enclave->initialized = !error;
+	return error;
+}
+
+static int init(struct motte_enclave *enclave, void __user *argument)
+{
+	void *sigstruct;
+	int error;
+
+	if (enclave->attributes & MOTTE_SGX_PROVISION_KEY && !enclave->may_provision)
+		return -EACCES;
+	sigstruct = copy_operand(argument, MOTTE_SGX_SIGSTRUCT_SIZE);
+	if (IS_ERR(sigstruct))
+		return PTR_ERR(sigstruct);
+	mutex_lock(&enclave->pages_lock);
+	error = einit(enclave, sigstruct);
+	motte_pages_unlock(enclave);
+	kfree(sigstruct);
+	return error;
 }
 
 int motte_enclave_describe(struct motte_enclave *enclave, struct motte_enclave_status *out)
@@ -152,6 +148,13 @@ static int dispatch(struct motte_enclave *enclave, unsigned int command, void __
 		return is_building ? motte_enclave_add_pages(enclave, argument) : -EINVAL;
 	case SGX_IOC_ENCLAVE_INIT:
 		return is_building ? init(enclave, argument) : -EINVAL;
+	case SGX_IOC_ENCLAVE_PROVISION:
+		return motte_enclave_provision(enclave, argument);
+	case SGX_IOC_ENCLAVE_RESTRICT_PERMISSIONS:
+	case SGX_IOC_ENCLAVE_MODIFY_TYPES:
+	case SGX_IOC_ENCLAVE_REMOVE_PAGES:
+	case MOTTE_IOC_ENCLAVE_AUGMENT:
+		return enclave->initialized ? motte_enclave_modify(enclave, command, argument) : -EINVAL;
 	case MOTTE_IOC_ENCLAVE_CONFIGURE:
 		return is_building ? motte_enclave_configure(enclave, argument) : -EINVAL;
 	case MOTTE_IOC_ENCLAVE_STATUS:
@@ -180,20 +183,16 @@ static int enclave_open(struct inode *inode, struct file *file)
 	if (!enclave)
 		return -ENOMEM;
 	mutex_init(&enclave->lock);
+	mutex_init(&enclave->pages_lock);
 	xa_init_flags(&enclave->pages, XA_FLAGS_ACCOUNT);
 	xa_init_flags(&enclave->tables, XA_FLAGS_ACCOUNT);
+	address_space_init_once(&enclave->mappings);
+	enclave->mappings.host = inode;
+	enclave->mappings.a_ops = inode->i_mapping->a_ops;
+	enclave->memcg = get_mem_cgroup_from_mm(current->mm);
+	file->f_mapping = &enclave->mappings;
 	file->private_data = enclave;
 	return 0;
-}
-
-static void remove_all(struct xarray *pages)
-{
-	unsigned long index;
-	void *page;
-
-	xa_for_each(pages, index, page)
-		motte_epc_remove(xa_to_value(page) & PAGE_MASK);
-	xa_destroy(pages);
 }
 
 /* Every mapping holds the file, so this runs when the last process is done, however it ended. */
@@ -201,9 +200,10 @@ static int enclave_release(struct inode *inode, struct file *file)
 {
 	struct motte_enclave *enclave = file->private_data;
 
-	remove_all(&enclave->pages);
-	remove_all(&enclave->tables);
 	if (enclave->secs) {
+		mutex_lock(&enclave->pages_lock);
+		motte_pages_remove_all(enclave);
+		motte_pages_unlock(enclave);
 		mutex_lock(&motte_lock);
 		motte_epc_remove(enclave->secs);
 		list_del(&enclave->link);
@@ -211,6 +211,8 @@ static int enclave_release(struct inode *inode, struct file *file)
 	}
 	motte_enclave_unpin(enclave);
 	put_pid(enclave->creator);
+	mem_cgroup_put(enclave->memcg);
+	file->f_mapping = inode->i_mapping;
 	kfree(enclave);
 	return 0;
 }

@@ -1,27 +1,40 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0
-/* Which EPC page to use next. The monitor checks every choice. */
+/* Which EPC page to use next, and which to evict for it. The monitor checks every choice. */
+#include <linux/sched/signal.h>
 #include <linux/slab.h>
-#include <linux/smp.h>
 #include <linux/spinlock.h>
 
 #include "motte.h"
 
+/* Pages evicted at a time, so that their enclave's threads are interrupted once for all. */
+#define EVICTION_BATCH 16
+/* With fewer evictable pages than this, an instruction might never have all that it needs. */
+#define LEAST_EVICTABLE 128
+
 static DEFINE_SPINLOCK(lock);
 static phys_addr_t epc_start;
+static u32 epc_pages;
 /* A stack of page numbers within the EPC. */
 static u32 *free_pages_stack;
 static u32 free_count;
+/* By page number: the page that could be evicted from there. */
+static struct motte_page **evictable;
+static u32 evictable_count;
+/* Goes round and round. Nothing tells Linux which pages are in use, so the oldest go. */
+static u32 hand;
 
 int motte_epc_init(struct motte_range epc)
 {
 	u64 pages = epc.size >> PAGE_SHIFT;
 
-	if (pages > INT_MAX / sizeof(u32))
+	if (pages > INT_MAX / sizeof(*evictable))
 		return MOTTE_REFUSAL_MACHINE_TOO_LARGE;
 	free_pages_stack = kvmalloc_array(pages, sizeof(u32), GFP_KERNEL);
-	if (!free_pages_stack)
+	evictable = kvcalloc(pages, sizeof(*evictable), GFP_KERNEL);
+	if (!free_pages_stack || !evictable)
 		return -ENOMEM;
 	epc_start = epc.start;
+	epc_pages = pages;
 	for (free_count = 0; free_count < pages; free_count++)
 		free_pages_stack[free_count] = pages - 1 - free_count;
 	return 0;
@@ -30,41 +43,136 @@ int motte_epc_init(struct motte_range epc)
 void motte_epc_exit(void)
 {
 	kvfree(free_pages_stack);
+	kvfree(evictable);
 	free_pages_stack = NULL;
+	evictable = NULL;
 	free_count = 0;
+	hand = 0;
 }
 
-/* Returns 0 if the EPC is full. */
-phys_addr_t motte_epc_take(void)
+static void set_evictable(phys_addr_t frame, struct motte_page *page)
 {
-	phys_addr_t page = 0;
+	struct motte_page **slot = &evictable[PHYS_PFN(frame - epc_start)];
+
+	evictable_count += !!page - !!*slot;
+	*slot = page;
+}
+
+/* For a page that has come into the EPC, or has changed there. Needs its pages_lock. */
+void motte_epc_classify(struct motte_page *page)
+{
+	bool stays = page->enclave->resident || page->type == MOTTE_SGX_PAGE_TCS;
 
 	spin_lock(&lock);
-	if (free_count)
-		page = epc_start + PFN_PHYS(free_pages_stack[--free_count]);
+	set_evictable(page->frame, stays ? NULL : page);
+	spin_unlock(&lock);
+}
+
+/* Moves the hand past the next page, and returns that if it is `wanted`'s. */
+static struct motte_page *next_of(struct motte_enclave *wanted)
+{
+	struct motte_page *page;
+
+	spin_lock(&lock);
+	page = evictable[hand];
+	if (page && page->enclave == wanted)
+		hand = (hand + 1) % epc_pages;
+	else
+		page = NULL;
 	spin_unlock(&lock);
 	return page;
 }
 
-/* For a page that is free in the monitor's eyes. */
-void motte_epc_return(phys_addr_t page)
+/*
+ * Moves the hand to a page whose enclave is `locked`, or can be locked at once: its holder may
+ * be looking for a frame too. While an enclave has an evictable page, it has not been freed.
+ */
+static struct motte_enclave *lock_victim(struct motte_enclave *locked)
+{
+	struct motte_enclave *victim = NULL;
+	int steps;
+
+	spin_lock(&lock);
+	for (steps = 0; steps < 1024; steps++, hand = (hand + 1) % epc_pages) {
+		victim = evictable[hand] ? evictable[hand]->enclave : NULL;
+		if (victim && (victim == locked || mutex_trylock(&victim->pages_lock)))
+			break;
+		victim = NULL;
+	}
+	spin_unlock(&lock);
+	return victim;
+}
+
+static int evict_some(struct motte_enclave *locked)
+{
+	struct motte_enclave *victim = lock_victim(locked);
+	struct motte_page *page;
+	int error = 0, i;
+
+	if (!victim)
+		return 0;
+	for (i = 0; i < EVICTION_BATCH && !error && (page = next_of(victim)); i++)
+		error = motte_page_evict(page);
+	if (victim == locked)
+		return error;
+	motte_pages_resume(victim);
+	/* The victim may be waiting to be freed, and passes through this lock before it is. */
+	spin_lock(&lock);
+	mutex_unlock(&victim->pages_lock);
+	spin_unlock(&lock);
+	return error;
+}
+
+/*
+ * Returns a free frame, or 0 if the EPC is full. `locked` is the enclave whose pages_lock the
+ * caller holds, if any; it may lose pages too. A frame taken `for_good` will not be evictable.
+ */
+phys_addr_t motte_epc_take(struct motte_enclave *locked, bool for_good)
+{
+	phys_addr_t frame = 0;
+	int failures = 0;
+	bool is_full;
+
+	for (;;) {
+		spin_lock(&lock);
+		is_full = !evictable_count ||
+			  (for_good && evictable_count + free_count <= LEAST_EVICTABLE);
+		if (free_count && !(is_full && evictable_count))
+			frame = epc_start + PFN_PHYS(free_pages_stack[--free_count]);
+		spin_unlock(&lock);
+		if (frame || is_full || fatal_signal_pending(current))
+			return frame;
+		/* One enclave's memory limit should not fail another's request. */
+		if (evict_some(locked) && ++failures > LEAST_EVICTABLE)
+			return 0;
+		cond_resched();
+	}
+}
+
+/* For a frame that is free in the monitor's eyes. */
+void motte_epc_return(phys_addr_t frame)
 {
 	spin_lock(&lock);
-	free_pages_stack[free_count++] = PHYS_PFN(page - epc_start);
+	set_evictable(frame, NULL);
+	free_pages_stack[free_count++] = PHYS_PFN(frame - epc_start);
 	spin_unlock(&lock);
 }
 
-/* For a page of an enclave that nobody has mapped, and so nobody can enter again. */
-void motte_epc_remove(phys_addr_t page)
+/* For a frame of an enclave that nobody has mapped, and so nobody can enter again. */
+void motte_epc_remove(phys_addr_t frame)
 {
 	u64 result;
 
-	while ((result = motte_request(MOTTE_CALL_REMOVE, page, 0, 0)) == MOTTE_SGX_ENCLAVE_ACTIVE) {
-		/* An interrupt brings a thread out. */
+	while ((result = motte_request(MOTTE_CALL_REMOVE, frame, 0, 0)) == MOTTE_SGX_ENCLAVE_ACTIVE) {
 		kick_all_cpus_sync();
 		cond_resched();
 	}
-	if (!WARN_ONCE(result, "EREMOVE failed (%#llx); the page is lost\n", result))
-		motte_epc_return(page);
+	if (WARN_ONCE(result, "EREMOVE failed (%#llx); the page is lost\n", result)) {
+		spin_lock(&lock);
+		set_evictable(frame, NULL);
+		spin_unlock(&lock);
+	} else {
+		motte_epc_return(frame);
+	}
 	cond_resched();
 }

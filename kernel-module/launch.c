@@ -59,6 +59,18 @@ static int refuse_sleep(struct notifier_block *block, unsigned long event, void 
 
 static struct notifier_block sleep_notifier = { .notifier_call = refuse_sleep };
 
+static int register_devices(void)
+{
+	int error = misc_register(&motte_provision_device);
+
+	if (error)
+		return error;
+	error = misc_register(&motte_enclave_device);
+	if (error)
+		misc_deregister(&motte_provision_device);
+	return error;
+}
+
 static int offer_enclaves(void)
 {
 	struct motte_status *status = kzalloc(sizeof(*status), GFP_KERNEL);
@@ -70,7 +82,7 @@ static int offer_enclaves(void)
 	    motte_hypercall(MOTTE_CALL_STATUS, __pa(status), 0, 0))
 		error = MOTTE_REFUSAL_ENTRY_FAILED;
 	else
-		error = motte_epc_init(status->epc) ?: misc_register(&motte_enclave_device);
+		error = motte_epc_init(status->epc) ?: register_devices();
 	if (error)
 		motte_epc_exit();
 	else
@@ -141,6 +153,7 @@ int motte_unload(void)
 	motte_running = false;
 	motte_forget_evidence();
 	misc_deregister(&motte_enclave_device);
+	misc_deregister(&motte_provision_device);
 	motte_epc_exit();
 	leave();
 	motte_image_release();

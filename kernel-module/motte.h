@@ -51,25 +51,30 @@ extern struct motte_log_chunk motte_refusal_log;
 int motte_launch(const struct motte_launch *launch);
 int motte_unload(void);
 
-/* epc.c */
-int motte_epc_init(struct motte_range epc);
-void motte_epc_exit(void);
-phys_addr_t motte_epc_take(void);
-void motte_epc_return(phys_addr_t page);
-void motte_epc_remove(phys_addr_t page);
-
+/* Locks nest in this order: an enclave's lock, motte_lock or mmap_lock, its pages_lock. */
 struct motte_enclave {
-	/* Serialises ioctls. Faults take no lock, since pages are only ever added. */
+	/* Serialises ioctls. */
 	struct mutex lock;
 	struct list_head link;
 	phys_addr_t secs;	/* 0 until it is created */
 	u64 base;
 	u64 size;
 	u64 attributes;
-	/* By page offset: the EPC page's address, with the VM_ACCESS_FLAGS that it allows. */
+	/* Its mappings in every process, by linear address. */
+	struct address_space mappings;
+
+	/* Guards the next five. Never held while user memory is touched. */
+	struct mutex pages_lock;
+	/* Each struct motte_page, by its offset in pages. */
 	struct xarray pages;
 	/* By frame number: the pages donated for its page tables. */
 	struct xarray tables;
+	/* Swappable memory for the ciphertext of evicted pages. */
+	struct file *backing;
+	bool resident;
+	bool paused;
+
+	struct mem_cgroup *memcg;
 	struct pid *creator;
 	kuid_t user;
 	u32 mode;
@@ -77,16 +82,57 @@ struct motte_enclave {
 	u32 init_error;
 	bool configured;
 	bool initialized;
+	bool may_provision;
 	struct page **buffer;
 	unsigned long buffer_pages;
 	struct mm_struct *buffer_mm;
 };
 
+struct motte_page {
+	struct motte_enclave *enclave;
+	pgoff_t index;
+	phys_addr_t frame;	/* 0 while it is evicted */
+	struct motte_seal seal;
+	u8 type;
+	u8 access;		/* the VM_ACCESS_FLAGS that a mapping may have */
+	u8 withheld;		/* those of them that the monitor denies the enclave */
+};
+
+/* epc.c */
+int motte_epc_init(struct motte_range epc);
+void motte_epc_exit(void);
+phys_addr_t motte_epc_take(struct motte_enclave *locked, bool for_good);
+void motte_epc_return(phys_addr_t frame);
+void motte_epc_remove(phys_addr_t frame);
+void motte_epc_classify(struct motte_page *page);
+
 /* enclave.c */
 extern struct miscdevice motte_enclave_device;
-int motte_enclave_request(struct motte_enclave *enclave, enum motte_call call, u64 second,
-			  u64 third);
+bool motte_enclave_holds(struct motte_enclave *enclave, u64 offset, u64 length);
 int motte_enclave_describe(struct motte_enclave *enclave, struct motte_enclave_status *out);
+
+/* pages.c: all with the enclave's pages_lock */
+void motte_pages_unlock(struct motte_enclave *enclave);
+void motte_pages_resume(struct motte_enclave *enclave);
+int motte_pages_request(struct motte_enclave *enclave, enum motte_call call, u64 second, u64 third);
+int motte_pages_pin(struct motte_enclave *enclave);
+void motte_pages_remove_all(struct motte_enclave *enclave);
+struct motte_page *motte_page_new(struct motte_enclave *enclave, pgoff_t index, u8 type, u8 access);
+void motte_page_free(struct motte_page *page);
+struct motte_page *motte_page_augment(struct motte_enclave *enclave, pgoff_t index);
+struct motte_page *motte_page_load(struct motte_enclave *enclave, pgoff_t index);
+u64 motte_page_change(struct motte_page *page, enum motte_call call, u64 second, u64 third);
+void motte_page_unmap(struct motte_page *page);
+int motte_page_evict(struct motte_page *page);
+int motte_page_remove(struct motte_page *page);
+
+/* modify.c */
+int motte_enclave_modify(struct motte_enclave *enclave, unsigned int command,
+			 void __user *argument);
+
+/* provision.c */
+extern struct miscdevice motte_provision_device;
+int motte_enclave_provision(struct motte_enclave *enclave, void __user *argument);
 
 /* add_pages.c */
 int motte_enclave_add_pages(struct motte_enclave *enclave, void __user *argument);

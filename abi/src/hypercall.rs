@@ -44,6 +44,21 @@ crate::numbered! {
         DebugRead = 0x4d00_0016 => "DEBUG_READ",
         /// `(EPC address, value)`
         DebugWrite = 0x4d00_0017 => "DEBUG_WRITE",
+        /// `(SECS, 1 or 0)`: keeps threads from entering, or lets them again. A request that takes
+        /// something from an enclave fails with `EnclaveActive` until those inside have left.
+        Pause = 0x4d00_0018 => "PAUSE",
+        /// `(SECS, free EPC page, linear address)`: EAUG.
+        Augment = 0x4d00_0019 => "AUGMENT",
+        /// `(EPC page, rights to keep)`: EMODPR and ETRACK.
+        Restrict = 0x4d00_001a => "RESTRICT",
+        /// `(EPC page, PageType)`: EMODT and ETRACK.
+        Retype = 0x4d00_001b => "RETYPE",
+        /// `(EPC page, rights)`: those that the process's mapping of the page lacks.
+        Withhold = 0x4d00_001c => "WITHHOLD",
+        /// `(EPC page, a frame for its ciphertext, Seal out)`: EBLOCK, ETRACK and EWB.
+        Evict = 0x4d00_001d => "EVICT",
+        /// `(SECS, Reload)`: ELDU.
+        Reload = 0x4d00_001e => "RELOAD",
     }
 }
 
@@ -73,5 +88,22 @@ crate::plain_data! {
         pub done: u64,
         pub sources: [u64; ADD_BATCH],
         pub targets: [u64; ADD_BATCH],
+    }
+
+    /// What Linux keeps beside an evicted page's ciphertext.
+    pub struct Seal: 24 {
+        /// The page's type, rights and flags.
+        pub state: u64,
+        pub tag: [u8; 16],
+    }
+
+    pub struct Reload: 48 {
+        /// The page's linear address.
+        pub address: u64,
+        /// The frame that holds its ciphertext.
+        pub source: u64,
+        /// A free EPC page.
+        pub target: u64,
+        pub seal: Seal,
     }
 }

@@ -6,6 +6,8 @@ use crate::status::{EnclaveStatus, LogChunk, Status};
 
 /// Linux's SGX device. It exists while the monitor runs.
 pub const ENCLAVE_DEVICE: &str = "/dev/sgx_enclave";
+/// Linux's device for the right to provisioning keys. It exists while the monitor runs.
+pub const PROVISION_DEVICE: &str = "/dev/sgx_provision";
 /// The monitor's control device. It exists while the module is loaded.
 pub const CONTROL_DEVICE: &str = "/dev/motte";
 
@@ -24,9 +26,18 @@ pub const ENCLAVE_CREATE: u32 = request::<EnclaveCreate>(IN, SGX, 0);
 pub const ENCLAVE_ADD_PAGES: u32 = request::<EnclaveAddPages>(IN | OUT, SGX, 1);
 /// Fails with EPERM when EINIT does; `ENCLAVE_STATUS` then gives the code.
 pub const ENCLAVE_INIT: u32 = request::<EnclaveInit>(IN, SGX, 2);
+/// Allows ATTRIBUTES.PROVISIONKEY to whoever could open [`PROVISION_DEVICE`].
+pub const ENCLAVE_PROVISION: u32 = request::<EnclaveProvision>(IN, SGX, 3);
+/// Like the next one, fails with EPERM where a resident enclave has not consented.
+pub const ENCLAVE_RESTRICT_PERMISSIONS: u32 = request::<EnclaveModify>(IN | OUT, SGX, 5);
+pub const ENCLAVE_MODIFY_TYPES: u32 = request::<EnclaveModify>(IN | OUT, SGX, 6);
+pub const ENCLAVE_REMOVE_PAGES: u32 = request::<EnclavePages>(IN | OUT, SGX, 7);
 /// At most once, between `ENCLAVE_CREATE` and `ENCLAVE_INIT`.
 pub const ENCLAVE_CONFIGURE: u32 = request::<EnclaveConfigure>(IN, MOTTE, 0x10);
 pub const ENCLAVE_STATUS: u32 = request::<EnclaveStatus>(OUT, MOTTE, 0x11);
+/// EAUG for each page of the range that the enclave lacks, without the fault that Linux's driver
+/// needs. Fails with ENOMEM when the EPC is full.
+pub const ENCLAVE_AUGMENT: u32 = request::<EnclavePages>(IN | OUT, MOTTE, 0x12);
 
 /// Needs CAP_SYS_MODULE. Fails with EEXIST if the monitor runs, and with ENODEV if the
 /// launch is refused; `STATUS` then gives the reason.
@@ -71,9 +82,33 @@ crate::plain_data! {
         pub sigstruct: u64,
     }
 
+    pub struct EnclaveProvision: 8 {
+        pub fd: u64,
+    }
+
+    #[derive(Default)]
+    pub struct EnclaveModify: 40 {
+        pub offset: u64,
+        pub length: u64,
+        /// The rights to keep, or the new [`PageType`](crate::sgx::PageType).
+        pub value: u64,
+        /// In: 0. Out: the leaf's [`ErrorCode`](crate::sgx::ErrorCode).
+        pub result: u64,
+        /// In: 0. Out: the bytes done.
+        pub count: u64,
+    }
+
+    #[derive(Default)]
+    pub struct EnclavePages: 24 {
+        pub offset: u64,
+        pub length: u64,
+        /// In: 0. Out: the bytes done.
+        pub count: u64,
+    }
+
     /// The application's wishes. EINIT weighs them against the signer's pins.
     #[derive(Default)]
-    pub struct EnclaveConfigure: 24 {
+    pub struct EnclaveConfigure: 32 {
         /// A [`Mode`](crate::settings::Mode), or 0 to leave it to `MOTTE_MODE`.
         pub mode: u32,
         /// A [`HostMemory`](crate::settings::HostMemory), or 0.
@@ -83,6 +118,8 @@ crate::plain_data! {
         /// until the enclave is gone. Give one exactly when the host memory will be `buffer`.
         pub buffer: u64,
         pub buffer_size: u64,
+        /// [`Self::RESIDENT`] or 0.
+        pub flags: u64,
     }
 
     pub struct Launch: 168 {
@@ -113,6 +150,12 @@ crate::plain_data! {
 
 impl EnclaveAddPages {
     pub const MEASURE: u64 = 1;
+}
+
+impl EnclaveConfigure {
+    /// The signature will ask for residence. Without this hint, such an enclave is paged while it
+    /// is built, and only `ENCLAVE_INIT` finds out that it does not fit.
+    pub const RESIDENT: u64 = 1;
 }
 
 pub const MAX_BUFFER_SIZE: u64 = 1 << 30;

@@ -44,6 +44,9 @@ pub const EGETKEY: u32 = 1;
 pub const EENTER: u32 = 2;
 pub const ERESUME: u32 = 3;
 pub const EEXIT: u32 = 4;
+pub const EACCEPT: u32 = 5;
+pub const EMODPE: u32 = 6;
+pub const EACCEPTCOPY: u32 = 7;
 
 /// Inside an enclave. Returns the fastest [`Gate`] in RAX, the
 /// [`ReportedSettings`](crate::settings::ReportedSettings) in EBX, and the marshalling
@@ -59,6 +62,16 @@ pub const OWN_EXCEPTIONS: u32 = 0x4d01;
 /// page tables name them, of the enclave's base and of the marshalling buffer, and in RDX
 /// the number of asynchronous exits that this thread has made.
 pub const PRIVILEGED_INFO: u32 = 0x4d02;
+
+/// Inside an enclave. Gives the RDX regular pages from RCX, at most [`PROTECT_BATCH`], the rights
+/// in RBX, which may hold [`CONSENT`]. Linux takes no part.
+///
+/// RAX returns 0, or `NotTracked` if another thread is inside: that one can keep the old rights
+/// until it next enters. EACCEPT of such a page fails until an EMODPR has brought the threads out.
+pub const PROTECT: u32 = 0x4d03;
+pub const PROTECT_BATCH: u64 = 512;
+/// Lets Linux use EMODT on the page, though the enclave is resident.
+pub const CONSENT: u64 = 1 << 3;
 
 /// #DE, #BP, #OF, #BR, #UD, #NM, #TS, #NP, #SS, #GP, #PF, #MF and #XM. #DB and #AC stay
 /// with the monitor because their delivery can loop inside the CPU with interrupts off.

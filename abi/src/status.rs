@@ -64,7 +64,9 @@ crate::plain_data! {
         pub threads_inside: u32,
         pub mr_enclave: Measurement,
         pub mr_signer: Measurement,
-        pub reserved: [u8; 72],
+        /// Its pages that are outside the EPC.
+        pub evicted_pages: u64,
+        pub reserved: [u8; 64],
     }
 
     /// A piece of the monitor's log, which is UTF-8 text in a ring.

@@ -106,8 +106,10 @@ fn the_header_agrees() {
             status::EnclaveStatus,
             pid,
             init_error,
-            base
+            base,
+            settings
         ),
+        layout!("settings", settings::ReportedSettings, resident),
         layout!("log_chunk", status::LogChunk, position, length, text),
         layout!("secs", sgx::Secs, size, base, attributes),
         layout!("sec_info", sgx::SecInfo, flags, reserved),
@@ -139,8 +141,12 @@ fn the_header_agrees() {
             mode,
             host_memory,
             buffer,
-            buffer_size
+            buffer_size,
+            flags
         ),
+        layout!("enclave_pages", ioctl::EnclavePages, offset, length, count),
+        layout!("seal", hypercall::Seal),
+        layout!("reload", hypercall::Reload, address, source, target, seal),
         layout!(
             "tpm_exchange",
             launch::TpmExchange,
@@ -176,6 +182,11 @@ fn the_header_agrees() {
             "CPUID_LEAF" = leaf::CPUID_LEAF,
             "GATE_VMCALL" = leaf::Gate::Vmcall,
             "SGX_ENCLAVE_ACTIVE" = sgx::ErrorCode::EnclaveActive,
+            "SGX_RESIDENT" = sgx::ErrorCode::Resident,
+            "SGX_PAGE_NOT_MODIFIABLE" = sgx::ErrorCode::PageNotModifiable,
+            "SGX_PAGE_TRIM" = sgx::PageType::Trim,
+            "CONFIGURE_RESIDENT" = ioctl::EnclaveConfigure::RESIDENT,
+            "IOC_ENCLAVE_AUGMENT" = ioctl::ENCLAVE_AUGMENT,
             "SGX_PROVISION_KEY" = sgx::Attributes::PROVISION_KEY,
             "SGX_PAGE_TCS" = sgx::PageType::Tcs,
             "SGX_PAGE_REG" = sgx::PageType::Reg,

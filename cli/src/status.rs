@@ -173,6 +173,7 @@ fn enclave_json(enclave: &EnclaveStatus) -> Value {
         "base": enclave.base,
         "size": enclave.size,
         "pages": enclave.pages,
+        "evicted_pages": enclave.evicted_pages,
         "debug": is_debug(enclave),
         "threads_inside": enclave.threads_inside,
         "initialized": settings.is_some(),

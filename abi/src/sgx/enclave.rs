@@ -97,6 +97,19 @@ pub enum PageType {
     Trim = 4,
 }
 
+impl PageType {
+    pub const fn from_number(number: u64) -> Option<Self> {
+        Some(match number {
+            0 => Self::Secs,
+            1 => Self::Tcs,
+            2 => Self::Reg,
+            3 => Self::Va,
+            4 => Self::Trim,
+            _ => return None,
+        })
+    }
+}
+
 bitflags::bitflags! {
     /// SECINFO.FLAGS.{R, W, X}.
     #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -107,7 +120,19 @@ bitflags::bitflags! {
     }
 }
 
+impl Rights {
+    /// Paging has no way to allow writing alone.
+    pub const fn is_legal(self) -> bool {
+        self.contains(Self::READ) || !self.contains(Self::WRITE)
+    }
+}
+
 impl SecInfo {
+    pub const PENDING: u64 = 1 << 3;
+    pub const MODIFIED: u64 = 1 << 4;
+    /// Permission restriction in progress.
+    pub const PR: u64 = 1 << 5;
+
     pub const fn new(page_type: PageType, rights: Rights) -> Self {
         Self {
             flags: (page_type as u64) << 8 | rights.bits() as u64,
@@ -120,13 +145,6 @@ impl SecInfo {
     }
 
     pub const fn page_type(&self) -> Option<PageType> {
-        Some(match (self.flags >> 8) as u8 {
-            0 => PageType::Secs,
-            1 => PageType::Tcs,
-            2 => PageType::Reg,
-            3 => PageType::Va,
-            4 => PageType::Trim,
-            _ => return None,
-        })
+        PageType::from_number(self.flags >> 8 & 0xff)
     }
 }

@@ -216,6 +216,11 @@ impl EnclaveMode<'_> {
         Ok(())
     }
 
+    /// A view copies the page map's top entries, and the TLB the rest. This drops both.
+    pub fn refresh(&mut self) {
+        self.view.start_over(&self.machine.sources, self.space);
+    }
+
     pub fn bases(&self) -> SegmentBases {
         match self.space.mode {
             Mode::HostUser => SegmentBases {

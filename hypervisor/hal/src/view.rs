@@ -118,10 +118,15 @@ impl View {
     ) {
         if self.try_map_host_page(address, translation).is_none() {
             // Out of tables. Each page that is still in use faults in again.
-            self.host_pages.drain().for_each(drop);
-            self.build(sources, space);
+            self.start_over(sources, space);
             self.try_map_host_page(address, translation);
         }
+    }
+
+    /// Shows the page map as it is now, and no host page.
+    pub fn start_over(&mut self, sources: &Sources, space: &Space) {
+        self.host_pages.drain().for_each(drop);
+        self.build(sources, space);
     }
 
     fn try_map_host_page(&mut self, address: u64, translation: Translation) -> Option<()> {
@@ -285,8 +290,7 @@ impl Views {
             self.victim
         })];
         if view.shows != Some((space.id, space.generation)) {
-            view.host_pages.drain().for_each(drop);
-            view.build(sources, space);
+            view.start_over(sources, space);
         }
         if space.buffer_size == 0 {
             match view.host_pages.revalidate(paging) {

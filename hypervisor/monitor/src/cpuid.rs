@@ -42,7 +42,7 @@ pub fn answer(machine: &Machine, leaf: u32, subleaf: u32) -> CpuidResult {
 }
 
 fn sgx_leaf(machine: &Machine, subleaf: u32) -> CpuidResult {
-    const SGX1: u32 = 1;
+    const SGX1_AND_SGX2: u32 = 0b11;
     const VALID: u64 = 1;
     let pair = |low: u64, high: u64| CpuidResult {
         eax: low as u32,
@@ -52,7 +52,7 @@ fn sgx_leaf(machine: &Machine, subleaf: u32) -> CpuidResult {
     };
     match subleaf {
         0 => CpuidResult {
-            eax: SGX1,
+            eax: SGX1_AND_SGX2,
             ebx: Capabilities::MISC_SELECT,
             ecx: 0,
             edx: Secs::MAX_SIZE_LOG2 << 8,

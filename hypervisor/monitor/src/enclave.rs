@@ -1,11 +1,11 @@
 //! A thread's stay in an enclave, from EENTER or ERESUME to its exit.
 
 use motte_abi::PAGE_SIZE;
-use motte_abi::leaf::{self, Gate};
+use motte_abi::leaf::{self, Gate, PF_SGX};
 use motte_abi::settings::Mode;
-use motte_abi::x86::{Access, Exception, rflags, vector};
+use motte_abi::x86::{Access, Exception, page_fault, rflags, vector};
 use motte_hal::{Application, Cpu, EnclaveMode, Exit, Miss, Privileged, Space};
-use motte_sgx::{Denied, Thread};
+use motte_sgx::{Denied, Outcome, Thread};
 
 use crate::Monitor;
 use crate::counters::{Event, Tally};
@@ -147,9 +147,10 @@ impl Stay<'_, '_> {
                 Exit::Cpuid => Err(Exception::UD.into()),
                 Exit::ReadMsr | Exit::WriteMsr => Err(Exception::GP.into()),
                 // The enclave's own handlers cannot help with these two.
-                Exit::NestedFault { address, access } => {
-                    return self.refused(address, access).into();
-                }
+                Exit::NestedFault { address, access } => match self.refused(address, access) {
+                    Some(exception) => return exception.into(),
+                    None => self.refresh(),
+                },
                 Exit::Shutdown => return Exception::GP.into(),
             };
             match outcome {
@@ -163,26 +164,31 @@ impl Stay<'_, '_> {
     }
 
     fn owns(&self, exception: Exception) -> bool {
+        // Only Linux can supply a page that a leaf misses.
+        let is_linuxs = exception.vector == vector::PF && exception.error_code & PF_SGX == 0;
         self.privileged
             .as_ref()
-            .is_some_and(|state| state.owned_exceptions >> exception.vector & 1 != 0)
+            .is_some_and(|state| state.owned_exceptions >> exception.vector & 1 != 0 && !is_linuxs)
     }
 
-    /// The exception for an access that the enclave's mappings do not allow.
-    fn refused(&self, address: u64, access: Access) -> Exception {
+    /// The exception for an access that this CPU's view refused, or `None` if the page allows it.
+    fn refused(&self, address: u64, access: Access) -> Option<Exception> {
         match self.thread.shape.offset(address) {
             Some(_) => self.thread.explain_fault(address, access),
-            None if access == Access::Fetch => Exception::GP,
-            None => Exception::refused_by_sgx(address, access),
+            None if access == Access::Fetch => Some(Exception::GP),
+            None => Some(Exception::refused_by_sgx(address, access)),
         }
+    }
+
+    /// The page map has changed since this CPU's view was made from it.
+    fn refresh(&mut self) -> Result<(), Departure> {
+        self.cpu.refresh();
+        Ok(())
     }
 
     fn exception(&mut self, exception: Exception) -> Result<(), Departure> {
         match exception.vector {
-            vector::PF => self.page_fault(
-                exception.address,
-                Access::from_error_code(exception.error_code),
-            ),
+            vector::PF => self.page_fault(exception),
             vector::UD | vector::GP => {
                 let rip = self.cpu.registers.rip;
                 match classify(|at| self.thread.code_byte(rip.wrapping_add(at)).ok_or(())) {
@@ -199,9 +205,17 @@ impl Stay<'_, '_> {
         }
     }
 
-    fn page_fault(&mut self, address: u64, access: Access) -> Result<(), Departure> {
+    fn page_fault(&mut self, fault: Exception) -> Result<(), Departure> {
+        let (address, access) = (fault.address, Access::from_error_code(fault.error_code));
         if access == Access::Fetch || self.thread.shape.offset(address).is_some() {
-            return Err(self.refused(address, access).into());
+            // Only in mode HU is the page map the linear table too.
+            let is_the_page_maps = self.thread.settings.mode == Mode::HostUser
+                && fault.error_code & page_fault::PROTECTION_KEY == 0;
+            return match self.refused(address, access) {
+                Some(exception) => Err(exception.into()),
+                None if is_the_page_maps => self.refresh(),
+                None => Err(Exception::refused_by_sgx(address, access).into()),
+            };
         }
         self.tally.count(Event::HostPageFault);
         match self.cpu.map_host_page(address, access) {
@@ -220,7 +234,11 @@ impl Stay<'_, '_> {
             self.thread.eexit(self.cpu.registers)?;
             return Err(Departure::Eexit);
         }
-        self.inner_leaf()?;
+        match self.inner_leaf()? {
+            Outcome::Done => {}
+            Outcome::Narrowed => self.cpu.refresh(),
+            Outcome::Retry => return self.refresh(),
+        }
         self.cpu.registers.rip = self.cpu.registers.rip.wrapping_add(Gate::LENGTH);
         self.cpu.registers.rflags &= !rflags::RF;
         Ok(())
@@ -228,7 +246,7 @@ impl Stay<'_, '_> {
 
     /// The leaves after which the enclave goes on.
     #[inline(never)]
-    fn inner_leaf(&mut self) -> Result<(), Exception> {
+    fn inner_leaf(&mut self) -> Result<Outcome, Exception> {
         let (thread, machine, secrets) = (self.thread, self.monitor.machine, &self.monitor.secrets);
         let registers = &mut *self.cpu.registers;
         let gprs = &mut registers.gprs;
@@ -239,6 +257,10 @@ impl Stay<'_, '_> {
             (leaf::EGETKEY, _) => secrets
                 .with_keys(|keys| thread.egetkey(keys, registers))
                 .ok_or(Exception::GP)??,
+            (leaf::EACCEPT, _) => return thread.eaccept(registers),
+            (leaf::EMODPE, _) => return thread.emodpe(registers),
+            (leaf::EACCEPTCOPY, _) => return thread.eacceptcopy(registers),
+            (leaf::PROTECT, _) => return thread.protect(registers),
             (leaf::SETTINGS, _) => {
                 let gate = if thread.settings.mode == Mode::HostUser {
                     Gate::Enclu
@@ -263,6 +285,6 @@ impl Stay<'_, '_> {
             }
             _ => return Err(Exception::GP),
         }
-        Ok(())
+        Ok(Outcome::Done)
     }
 }

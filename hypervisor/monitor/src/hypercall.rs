@@ -2,15 +2,15 @@
 
 use core::ops::ControlFlow::{self, Break, Continue};
 
-use motte_abi::PAGE_SIZE;
 use motte_abi::attestation::{QuoteRequest, ReceiptRequest};
-use motte_abi::hypercall::{ADD_BATCH, AddPages, Call};
+use motte_abi::hypercall::Call;
 use motte_abi::leaf::Gate;
-use motte_abi::settings::{HostMemory, Mode};
+use motte_abi::settings::Mode;
+use motte_abi::sgx::Rights;
 use motte_abi::status::{LogChunk, Status};
 use motte_abi::x86::Exception;
 use motte_hal::Cpu;
-use motte_sgx::{Failure, Wishes};
+use motte_sgx::{Failure, Host, PagingKey};
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
 use crate::{Monitor, counters, journal, quote};
@@ -53,7 +53,6 @@ impl Monitor {
                 journal::read(&mut chunk);
                 self.write(first, &chunk)
             }
-            Call::Describe => self.write(second, &sgx.describe(first)?),
             Call::LaunchRecord => self.write(first, self.record.get().ok_or(Failure::WRONG_STATE)?),
             Call::Quote => {
                 let mut request: QuoteRequest = self.read(first)?;
@@ -75,58 +74,9 @@ impl Monitor {
                     .ok_or(Failure::INVALID)?;
                 self.write(first, &request)
             }
-            Call::Create => in_state(self.secrets.is_guarded())
-                .and_then(|()| sgx.ecreate(first, &self.read(second)?)),
-            Call::Donate => sgx.donate(first, second),
-            Call::Add => {
-                let mut request: AddPages = self.read(second)?;
-                let result = self.add(first, &mut request);
-                self.write(second, &request).and(result)
-            }
-            Call::AddBuffer => {
-                let frame = self
-                    .machine
-                    .ram
-                    .check(third, PAGE_SIZE)
-                    .ok_or(Failure::INVALID)?;
-                sgx.add_buffer(first, second, frame.get())
-            }
-            Call::Init => {
-                let wishes = Wishes {
-                    mode: Mode::from_number(third as u8),
-                    host_memory: HostMemory::from_number((third >> 8) as u8),
-                };
-                sgx.einit(first, &self.read(second)?, wishes, |mode, rights| {
-                    self.machine.page_bits(mode, rights)
-                })
-            }
-            Call::Remove => sgx.eremove(first),
-            Call::DebugRead => self.write(second, &sgx.edbgrd(first)?),
-            Call::DebugWrite => sgx.edbgwr(first, second),
+            _ => in_state(self.secrets.is_guarded())
+                .and_then(|()| sgx.serve(self, call, [first, second, third])),
         }
-    }
-
-    fn add(&self, secs: u64, request: &mut AddPages) -> Result<(), Failure> {
-        if request.count as usize > ADD_BATCH {
-            return Err(Failure::INVALID);
-        }
-        while request.done < request.count.into() {
-            let index = request.done as usize;
-            let address = request
-                .address
-                .wrapping_add(request.done * PAGE_SIZE as u64);
-            let content = self.read(request.sources[index])?;
-            self.sgx.eadd(
-                secs,
-                request.targets[index],
-                address,
-                &request.secinfo,
-                &content,
-                request.measure != 0,
-            )?;
-            request.done += 1;
-        }
-        Ok(())
     }
 
     fn status(&self) -> Status {
@@ -154,7 +104,9 @@ impl Monitor {
             .for_each(|(byte, letter)| *byte = letter);
         status
     }
+}
 
+impl Host for Monitor {
     fn read<T: FromBytes + IntoBytes>(&self, address: u64) -> Result<T, Failure> {
         self.machine.ram.read(address).ok_or(Failure::INVALID)
     }
@@ -164,5 +116,17 @@ impl Monitor {
             .ram
             .write(address, value)
             .ok_or(Failure::INVALID)
+    }
+
+    fn is_ram(&self, address: u64, size: usize) -> bool {
+        self.machine.ram.check(address, size).is_some()
+    }
+
+    fn page_bits(&self, mode: Mode, rights: Rights) -> u64 {
+        self.machine.page_bits(mode, rights)
+    }
+
+    fn with_paging_key<T>(&self, work: impl FnOnce(&PagingKey) -> T) -> Option<T> {
+        self.secrets.with_paging_key(work)
     }
 }

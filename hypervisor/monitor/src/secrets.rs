@@ -3,16 +3,21 @@
 use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::{Acquire, Release};
 
-use motte_sgx::{Keys, RootKey, SECURITY_VERSION};
+use motte_sgx::{Keys, PagingKey, RootKey, SECURITY_VERSION};
 use p256::ecdsa::SigningKey;
 use spin::RwLock;
 
 type Roots = [RootKey; SECURITY_VERSION as usize];
 
+struct AllKeys {
+    enclaves: Keys,
+    attestation: SigningKey,
+    paging: PagingKey,
+}
+
 #[derive(Default)]
 pub struct Secrets {
-    /// With the attestation key.
-    keys: RwLock<Option<(Keys, SigningKey)>>,
+    keys: RwLock<Option<AllKeys>>,
     /// Set once every CPU is under the monitor.
     is_guarded: AtomicBool,
 }
@@ -37,7 +42,11 @@ pub fn random_roots() -> Option<Roots> {
 impl Secrets {
     /// `None` if RDRAND fails.
     pub fn install(&self, roots: Roots, attestation_key: SigningKey) -> Option<()> {
-        *self.keys.write() = Some((Keys::new(roots, random_key()?), attestation_key));
+        *self.keys.write() = Some(AllKeys {
+            enclaves: Keys::new(roots, random_key()?),
+            attestation: attestation_key,
+            paging: PagingKey::new(random_key()?),
+        });
         Some(())
     }
 
@@ -51,7 +60,11 @@ impl Secrets {
 
     /// `None` once the keys are wiped.
     pub fn with_keys<T>(&self, work: impl FnOnce(&Keys) -> T) -> Option<T> {
-        self.keys.read().as_ref().map(|(keys, _)| work(keys))
+        self.keys.read().as_ref().map(|keys| work(&keys.enclaves))
+    }
+
+    pub fn with_paging_key<T>(&self, work: impl FnOnce(&PagingKey) -> T) -> Option<T> {
+        self.keys.read().as_ref().map(|keys| work(&keys.paging))
     }
 
     pub fn with_attestation_key<T>(
@@ -59,8 +72,8 @@ impl Secrets {
         work: impl FnOnce(&Keys, &SigningKey) -> Option<T>,
     ) -> Option<T> {
         let keys = self.keys.read();
-        let (keys, attestation_key) = keys.as_ref()?;
-        work(keys, attestation_key)
+        let keys = keys.as_ref()?;
+        work(&keys.enclaves, &keys.attestation)
     }
 
     pub fn wipe(&self) {

@@ -10,7 +10,7 @@ use motte_abi::sgx::{Attributes, PageType, Rights, SecInfo, Secs, Tcs};
 use motte_abi::x86::USER_END;
 use zerocopy::{FromBytes, FromZeros};
 
-use crate::enclave::{CHILDREN, IDENTITY, Locked, MEASURER, SHAPE, Shape};
+use crate::enclave::{IDENTITY, Locked, MEASURER, SHAPE, Shape};
 use crate::epc::{Kind, PAGE, Slot, State};
 use crate::keys::Identity;
 use crate::measure::{Chunk, Measurer};
@@ -103,7 +103,7 @@ impl Sgx<'_> {
 
     /// Gives the enclave a free page for its page map.
     pub fn donate(&self, secs: u64, target: u64) -> Result<(), Failure> {
-        let enclave = Locked::building(&self.epc, secs)?;
+        let enclave = Locked::intact(&self.epc, secs)?;
         enclave.add_spare(self.epc.claim(target)?);
         Ok(())
     }
@@ -126,13 +126,8 @@ impl Sgx<'_> {
             PageType::Reg => (Kind::Regular, secinfo.rights(), None),
             _ => return Err(Failure::INVALID),
         };
-        check(rights.contains(Rights::READ) || !rights.contains(Rights::WRITE))?;
-        check(address.is_multiple_of(PAGE))?;
-        let offset = enclave
-            .secs
-            .get(SHAPE)
-            .offset(address)
-            .ok_or(Failure::INVALID)?;
+        check(rights.is_legal())?;
+        let offset = enclave.page_offset(address)?;
         enclave.reserve(offset)?;
 
         let page = self.epc.claim(target)?;
@@ -148,9 +143,7 @@ impl Sgx<'_> {
             }
         }
         enclave.secs.set(MEASURER, &measurer);
-        enclave.map(offset, target, rights);
-        enclave.secs.word(CHILDREN).fetch_add(1, Relaxed);
-        page.assign(State::new(kind, secs, rights), address);
+        enclave.adopt(page, State::new(kind, secs, rights), offset);
         Ok(())
     }
 

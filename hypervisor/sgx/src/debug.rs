@@ -8,7 +8,7 @@ use motte_abi::sgx::{Attributes, ErrorCode, Tcs};
 use motte_abi::status::EnclaveStatus;
 use zerocopy::FromZeros;
 
-use crate::enclave::{CHILDREN, IDENTITY, Locked, SHAPE, TABLES};
+use crate::enclave::{CHILDREN, EVICTED, IDENTITY, Locked, SHAPE, TABLES};
 use crate::epc::{Kind, PAGE, Slot};
 use crate::{Failure, Sgx, require};
 
@@ -49,7 +49,7 @@ impl Sgx<'_> {
         )?;
         let flags = enclave.secs.get(IDENTITY).attributes.flags;
         require(
-            flags & Attributes::DEBUG != 0,
+            flags & Attributes::DEBUG != 0 && state.is_settled(),
             Failure::Sgx(ErrorCode::PageNotDebuggable),
         )?;
         Ok(access(page.word(Slot::at(offset))))
@@ -67,6 +67,7 @@ impl Sgx<'_> {
             threads_inside: enclave.threads_inside() as u32,
             mr_enclave: identity.mr_enclave,
             mr_signer: identity.mr_signer,
+            evicted_pages: enclave.secs.get(EVICTED),
             ..EnclaveStatus::new_zeroed()
         })
     }

@@ -1,12 +1,14 @@
 //! What the monitor keeps in a SECS page, and the locks around it.
 
 use core::ops::Deref;
-use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use core::sync::atomic::AtomicU64;
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use motte_abi::settings::ReportedSettings;
+use motte_abi::sgx::ErrorCode;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use crate::epc::{Epc, EpcPage, Kind, Slot};
+use crate::epc::{Epc, EpcPage, Kind, PAGE, Slot, State};
 use crate::keys::Identity;
 use crate::measure::Measurer;
 use crate::{Failure, require};
@@ -45,7 +47,7 @@ impl Shape {
 pub(crate) enum Phase {
     Building = 0,
     Initialized = 1,
-    /// A page table is gone, so the rest can only be removed.
+    /// A page table is gone, or a page of a resident enclave, so the rest can only be removed.
     Dismantled = 2,
 }
 
@@ -55,19 +57,25 @@ const PHASE: Slot<u64> = Slot::at(SHAPE.end());
 pub(crate) const ROOT: Slot<u64> = Slot::at(PHASE.end());
 /// Rises whenever a mapping is taken away.
 pub(crate) const GENERATION: Slot<u64> = Slot::at(ROOT.end());
-/// The threads inside, and `CLOSED`.
+/// The threads inside, `CLOSED` and `PAUSED`.
 const ACTIVITY: Slot<u64> = Slot::at(GENERATION.end());
-/// How many regular and TCS pages the enclave has.
+/// How many pages of its range are in the EPC, and how many outside.
 pub(crate) const CHILDREN: Slot<u64> = Slot::at(ACTIVITY.end());
+pub(crate) const EVICTED: Slot<u64> = Slot::at(CHILDREN.end());
 /// How many pages were donated to it.
-pub(crate) const TABLES: Slot<u64> = Slot::at(CHILDREN.end());
+pub(crate) const TABLES: Slot<u64> = Slot::at(EVICTED.end());
 /// The donated pages not yet in use, linked through their first words.
 pub(crate) const SPARE_HEAD: Slot<u64> = Slot::at(TABLES.end());
 pub(crate) const SPARE_COUNT: Slot<u64> = Slot::at(SPARE_HEAD.end());
 pub(crate) const MEASURER: Slot<Measurer> = Slot::at(SPARE_COUNT.end());
 pub(crate) const IDENTITY: Slot<Identity> = Slot::at(MEASURER.end());
+/// For each set of rights, the bits of a page-table entry that grant it. Zero until EINIT.
+pub(crate) const GRANTS: Slot<[u64; 8]> = Slot::at(IDENTITY.end());
 
+/// A mapping is being taken away.
 const CLOSED: u64 = 1 << 63;
+/// Linux is bringing the threads out.
+const PAUSED: u64 = 1 << 62;
 
 /// An enclave whose SECS cannot go away: the holder has its lock, or one of its TCSs.
 #[derive(Clone, Copy)]
@@ -76,26 +84,52 @@ pub(crate) struct Enclave<'a> {
     pub secs: EpcPage<'a>,
 }
 
-impl Enclave<'_> {
+impl<'a> Enclave<'a> {
     pub fn is(self, phase: Phase) -> bool {
         self.secs.word(PHASE).load(Acquire) == phase as u64
     }
 
-    pub fn threads_inside(self) -> u64 {
-        self.secs.word(ACTIVITY).load(Relaxed) & !CLOSED
+    /// False before EINIT.
+    pub fn is_resident(self) -> bool {
+        self.secs.get(SHAPE).settings.resident != 0
     }
 
-    /// Counts a thread in, unless a page is being removed. No page goes while it is inside.
+    pub fn threads_inside(self) -> u64 {
+        self.secs.word(ACTIVITY).load(Relaxed) & !(CLOSED | PAUSED)
+    }
+
+    /// Counts a thread in, unless pages are being changed. No page goes while it is inside.
+    #[inline]
     pub fn admit(self) -> bool {
-        let admitted = self.secs.word(ACTIVITY).fetch_add(1, Acquire) & CLOSED == 0;
-        if !admitted {
-            self.dismiss();
-        }
-        admitted
+        let one_more = |activity| (activity < PAUSED).then(|| activity + 1);
+        let activity = self.secs.word(ACTIVITY);
+        activity.fetch_update(Acquire, Relaxed, one_more).is_ok()
+    }
+
+    /// Shuts out further threads, if just `inside` of them are in.
+    pub fn close(self, inside: u64) -> Option<Closed<'a>> {
+        let close = |activity| (activity & !PAUSED == inside).then_some(activity | CLOSED);
+        let activity = self.secs.word(ACTIVITY);
+        let closed = activity.fetch_update(Acquire, Relaxed, close);
+        closed.ok().map(|_| Closed(activity))
+    }
+
+    /// Each CPU compares the generation as it enters, and then drops its translations.
+    pub fn outdate_translations(self) {
+        self.secs.word(GENERATION).fetch_add(1, Release);
     }
 
     pub fn dismiss(self) {
         self.secs.word(ACTIVITY).fetch_sub(1, Release);
+    }
+}
+
+/// No thread enters while it exists.
+pub(crate) struct Closed<'a>(&'a AtomicU64);
+
+impl Drop for Closed<'_> {
+    fn drop(&mut self) {
+        self.0.fetch_and(!CLOSED, Release);
     }
 }
 
@@ -117,19 +151,48 @@ impl<'a> Locked<'a> {
         Ok(enclave)
     }
 
+    /// For requests that use the page map.
+    pub fn intact(epc: &'a Epc<'a>, secs: u64) -> Result<Self, Failure> {
+        let enclave = Self::new(epc, secs)?;
+        require(!enclave.is(Phase::Dismantled), Failure::INVALID)?;
+        Ok(enclave)
+    }
+
+    /// The offset of the page at `address`.
+    pub fn page_offset(&self, address: u64) -> Result<u64, Failure> {
+        let offset = self.secs.get(SHAPE).offset(address);
+        offset
+            .filter(|offset| offset.is_multiple_of(PAGE))
+            .ok_or(Failure::INVALID)
+    }
+
     pub fn advance(&self, phase: Phase) {
         self.secs.word(PHASE).store(phase as u64, Release);
     }
 
-    /// Runs `revoke` with no thread inside, or returns `None`. Each CPU compares the
-    /// generation before it next enters, so no translation from before is used again.
-    pub fn revoke<T>(&self, revoke: impl FnOnce() -> T) -> Option<T> {
+    pub fn pause(&self, paused: bool) {
         let activity = self.secs.word(ACTIVITY);
-        activity.compare_exchange(0, CLOSED, AcqRel, Relaxed).ok()?;
-        let result = revoke();
-        self.secs.word(GENERATION).fetch_add(1, Relaxed);
-        activity.fetch_and(!CLOSED, Release);
-        Some(result)
+        if paused {
+            activity.fetch_or(PAUSED, Relaxed);
+        } else {
+            activity.fetch_and(!PAUSED, Relaxed);
+        }
+    }
+
+    /// Runs `change` with no thread inside and `page` held, if that is still in `state`. No
+    /// translation from before is used again.
+    pub fn revoke<T>(
+        &self,
+        page: EpcPage,
+        state: State,
+        change: impl FnOnce() -> T,
+    ) -> Result<T, Failure> {
+        let active = Failure::Sgx(ErrorCode::EnclaveActive);
+        let _closed = self.close(0).ok_or(active)?;
+        // A thread holds its TCS a little before it is counted in.
+        require(page.hold(state), active)?;
+        self.outdate_translations();
+        Ok(change())
     }
 
     /// Frees the SECS, and the lock with it.

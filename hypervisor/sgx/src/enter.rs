@@ -16,7 +16,7 @@ use crate::{Sgx, require};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Denied {
     Fault(Exception),
-    /// Another CPU is removing a page. The instruction runs again, with interrupts on.
+    /// Another CPU is changing pages. The instruction runs again, with interrupts on.
     Retry,
 }
 
@@ -180,7 +180,7 @@ impl Sgx<'_> {
         let not_a_tcs = Exception::refused_by_sgx(address, Access::Write);
         let tcs = self.epc.page(frame).ok_or(not_a_tcs)?;
         let state = tcs.state();
-        require(state.is(Kind::Tcs), not_a_tcs)?;
+        require(state.is(Kind::Tcs) && state.is_settled(), not_a_tcs)?;
         let enclave = Enclave {
             epc: &self.epc,
             secs: self.epc.page(state.owner()).ok_or(not_a_tcs)?,

@@ -23,20 +23,33 @@ pub(crate) enum Kind {
     Regular = 4,
     /// Donated for the owner's page tables.
     Table = 5,
+    /// On its way out of an enclave.
+    Trim = 6,
 }
 
 /// The first word of an EPCM entry; the second is the page's linear address.
 ///
-/// Bits 0-2 hold the rights, 3 is `BUSY`, 4-7 hold the kind, and the rest is the address of
-/// the owner's SECS. Bits 8-11 are kept for PENDING, MODIFIED, PR and BLOCKED.
+/// Bits 0-2 hold the rights, 3 is `BUSY`, 4-7 hold the kind, 8-11 are flags, 12-51 address the
+/// owner's SECS, and 52-54 hold the rights that Linux withholds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct State(u64);
 
 impl State {
     const FREE: Self = Self::new(Kind::Free, 0, Rights::empty());
     const CLAIMED: Self = Self::new(Kind::Claimed, 0, Rights::empty());
-    /// On a TCS, a thread is inside; on a SECS, a request is working on the enclave.
+    /// On a TCS, a thread is inside; on a SECS, a request is working on the enclave; on any
+    /// other page, its state is being changed.
     const BUSY: u64 = 1 << 3;
+    /// Added by EAUG, and not yet accepted.
+    pub const PENDING: u64 = 1 << 8;
+    /// Changed by EMODT, and not yet accepted.
+    pub const MODIFIED: u64 = 1 << 9;
+    /// The enclave has narrowed it, and one of its threads may not have noticed.
+    pub const UNTRACKED: u64 = 1 << 10;
+    /// The enclave allows EMODT.
+    pub const CONSENT: u64 = 1 << 11;
+    const RIGHTS: u64 = Rights::all().bits() as u64;
+    const WITHHELD_SHIFT: u32 = 52;
 
     pub const fn new(kind: Kind, owner: u64, rights: Rights) -> Self {
         Self(owner | (kind as u64) << 4 | rights.bits() as u64)
@@ -54,8 +67,58 @@ impl State {
         Rights::from_bits_truncate(self.0 as u8)
     }
 
+    /// What the process's page table would deny on SGX hardware.
+    pub const fn withheld(self) -> Rights {
+        Rights::from_bits_truncate((self.0 >> Self::WITHHELD_SHIFT) as u8)
+    }
+
+    pub const fn has(self, flag: u64) -> bool {
+        self.0 & flag != 0
+    }
+
+    /// Whether the enclave has accepted it as it is.
+    pub const fn is_settled(self) -> bool {
+        !self.has(Self::PENDING | Self::MODIFIED)
+    }
+
+    /// What the enclave may do with the page now.
+    pub const fn granted(self) -> Rights {
+        if self.is_settled() {
+            self.rights().difference(self.withheld())
+        } else {
+            Rights::empty()
+        }
+    }
+
+    pub const fn with(self, flags: u64) -> Self {
+        Self(self.0 | flags)
+    }
+
+    pub const fn without(self, flags: u64) -> Self {
+        Self(self.0 & !flags)
+    }
+
+    pub const fn with_rights(self, rights: Rights) -> Self {
+        self.without(Self::RIGHTS).with(rights.bits() as u64)
+    }
+
+    pub const fn withholding(self, rights: Rights) -> Self {
+        self.without(Self::RIGHTS << Self::WITHHELD_SHIFT)
+            .with((rights.bits() as u64) << Self::WITHHELD_SHIFT)
+    }
+
+    /// All but the owner, for a page that leaves the EPC.
+    pub const fn to_sealed(self) -> u64 {
+        self.idle().0 & !FRAME_MASK
+    }
+
+    /// `sealed` must be authentic.
+    pub const fn from_sealed(sealed: u64, owner: u64) -> Self {
+        Self(sealed | owner)
+    }
+
     const fn idle(self) -> Self {
-        Self(self.0 & !Self::BUSY)
+        self.without(Self::BUSY)
     }
 }
 
@@ -145,9 +208,10 @@ impl<'a> EpcPage<'a> {
         self.entry[1].load(Relaxed)
     }
 
+    /// Ends a claim or a `hold`.
     pub fn assign(self, state: State, linear_address: u64) {
         self.entry[1].store(linear_address, Relaxed);
-        self.entry[0].store(state.0, Release);
+        self.entry[0].store(state.idle().0, Release);
     }
 
     /// Makes the page busy if it is idle and otherwise still in `state`.

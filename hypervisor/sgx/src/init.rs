@@ -4,7 +4,7 @@ use motte_abi::settings::{HostMemory, Mode, Pins, Settings};
 use motte_abi::sgx::{Attributes, ErrorCode, Rights, SigStruct};
 use sha2::{Digest, Sha256};
 
-use crate::enclave::{IDENTITY, Locked, MEASURER, Phase, SHAPE};
+use crate::enclave::{EVICTED, IDENTITY, Locked, MEASURER, Phase, SHAPE};
 use crate::keys::Identity;
 use crate::{Failure, Sgx, is_zero, require, signature};
 
@@ -101,6 +101,10 @@ impl Sgx<'_> {
             needs_buffer == (shape.buffer_size != 0),
             Failure::Sgx(ErrorCode::BufferMissing),
         )?;
+        require(
+            !settings.resident || enclave.secs.get(EVICTED) == 0,
+            Failure::RESIDENT,
+        )?;
 
         identity.attributes.flags |= Attributes::INIT;
         identity.mr_signer = Sha256::digest(sigstruct.modulus).into();
@@ -112,7 +116,7 @@ impl Sgx<'_> {
         shape.settings = settings.into();
         enclave.secs.set(IDENTITY, &identity);
         enclave.secs.set(SHAPE, &shape);
-        enclave.activate(&|rights| grant(settings.mode, rights));
+        enclave.activate(|rights| grant(settings.mode, rights));
         enclave.advance(Phase::Initialized);
         Ok(())
     }

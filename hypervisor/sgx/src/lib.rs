@@ -8,6 +8,7 @@
 #![no_std]
 #![forbid(unsafe_code)]
 
+mod accept;
 mod build;
 mod debug;
 mod enclave;
@@ -17,9 +18,12 @@ mod exit;
 mod init;
 mod keys;
 mod measure;
+mod modify;
 mod operands;
 mod page_map;
+mod paging;
 mod remove;
+mod requests;
 mod signature;
 mod thread;
 
@@ -28,11 +32,14 @@ use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use motte_abi::hypercall;
 use motte_abi::sgx::{Attributes, ErrorCode, Secs};
 
+pub use accept::Outcome;
 pub use enclave::Shape;
 pub use enter::Denied;
 pub use epc::Epc;
 pub use init::{Wishes, bind_settings};
 pub use keys::{Identity, Keys, RootKey, SECURITY_VERSION};
+pub use paging::PagingKey;
+pub use requests::Host;
 pub use thread::Thread;
 
 /// Why a request of Linux failed.
@@ -47,6 +54,7 @@ impl Failure {
     pub const INVALID: Self = Self::Request(hypercall::Error::Invalid);
     pub const BUSY: Self = Self::Request(hypercall::Error::Busy);
     pub const WRONG_STATE: Self = Self::Request(hypercall::Error::WrongState);
+    pub const RESIDENT: Self = Self::Sgx(ErrorCode::Resident);
 
     /// What the hypercall returns.
     pub const fn number(self) -> u64 {

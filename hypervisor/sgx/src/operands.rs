@@ -1,6 +1,6 @@
 //! EREPORT and EGETKEY as instructions: their operands in enclave memory, and their flags.
 
-use motte_abi::sgx::{Key, KeyRequest, Report, ReportData, TargetInfo};
+use motte_abi::sgx::{ErrorCode, Key, KeyRequest, Report, ReportData, TargetInfo};
 use motte_abi::x86::{Access, Exception, Registers, rflags};
 use zerocopy::{FromBytes, IntoBytes};
 
@@ -10,9 +10,16 @@ use crate::keys::Keys;
 use crate::require;
 use crate::thread::Thread;
 
+/// Sets RAX and the flags for a leaf that can fail with a code.
+pub(crate) fn conclude(registers: &mut Registers, result: Result<(), ErrorCode>) {
+    let (code, flags) = result.map_or_else(|code| (code as u64, rflags::ZF), |()| (0, 0));
+    registers.gprs.rax = code;
+    registers.rflags = registers.rflags & !rflags::STATUS | flags;
+}
+
 impl<'a> Thread<'a> {
     /// An operand is aligned to its own size or more, so it lies within one page.
-    fn operand<T>(
+    pub(crate) fn operand<T>(
         &self,
         address: u64,
         alignment: u64,
@@ -23,7 +30,7 @@ impl<'a> Thread<'a> {
         Ok((page, Slot::at((address % PAGE) as usize)))
     }
 
-    fn input<T: FromBytes + IntoBytes>(
+    pub(crate) fn input<T: FromBytes + IntoBytes>(
         &self,
         address: u64,
         alignment: u64,
@@ -48,15 +55,8 @@ impl<'a> Thread<'a> {
         let (page, slot) = self.operand::<Key>(registers.gprs.rcx, 16, Access::Write)?;
         let identity = self.seat.enclave.secs.get(IDENTITY);
         require(identity.may_ask(&request), Exception::GP)?;
-        let (code, flags) = match keys.derive(&identity, &request) {
-            Ok(key) => {
-                page.set(slot, &key);
-                (0, 0)
-            }
-            Err(code) => (code as u64, rflags::ZF),
-        };
-        registers.gprs.rax = code;
-        registers.rflags = registers.rflags & !rflags::STATUS | flags;
+        let key = keys.derive(&identity, &request);
+        conclude(registers, key.map(|key| page.set(slot, &key)));
         Ok(())
     }
 }

@@ -2,16 +2,19 @@
 //!
 //! The hardware walks these very tables, as the lower levels of a nested table or, for a
 //! HU-enclave, of the host's. Which of them is known only at EINIT, so until then a leaf
-//! holds just its frame and its rights, in bits that every format ignores.
+//! holds just its frame and its rights, in bits that every format ignores. The leaf of an
+//! evicted page holds its version in place of a frame.
 
 use core::sync::atomic::AtomicU64;
-use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use motte_abi::hypercall::Error;
 use motte_abi::sgx::Rights;
 use motte_abi::x86::FRAME_MASK;
 
-use crate::enclave::{Enclave, Locked, ROOT, SPARE_COUNT, SPARE_HEAD, TABLES};
+use crate::enclave::{
+    CHILDREN, Enclave, GRANTS, Locked, ROOT, SHAPE, SPARE_COUNT, SPARE_HEAD, TABLES,
+};
 use crate::epc::{EpcPage, Kind, State};
 use crate::{Failure, require};
 
@@ -20,6 +23,8 @@ const TABLE: u64 = 0b111;
 const OCCUPIED: u64 = 1 << 11;
 const RIGHTS_SHIFT: u32 = 52;
 const LEVELS: u32 = 3;
+const VERSION_SHIFT: u32 = 12;
+pub(crate) const MAX_VERSION: u64 = u64::MAX >> VERSION_SHIFT;
 
 fn index(offset: u64, level: u32) -> usize {
     (offset >> (3 + 9 * level)) as usize % 512
@@ -28,8 +33,8 @@ fn index(offset: u64, level: u32) -> usize {
 impl<'a> Enclave<'a> {
     #[inline]
     fn below(self, entry: &AtomicU64) -> Option<EpcPage<'a>> {
-        Some(entry.load(Relaxed))
-            .filter(|&entry| entry != 0)
+        Some(entry.load(Acquire))
+            .filter(|&entry| entry & (TABLE | OCCUPIED) != 0)
             .and_then(|entry| self.epc.page(entry & FRAME_MASK))
     }
 
@@ -49,6 +54,24 @@ impl<'a> Enclave<'a> {
     #[inline]
     pub fn page_at(self, offset: u64) -> Option<EpcPage<'a>> {
         self.below(self.walk(offset).0)
+    }
+
+    fn leaf(self, frame: u64, rights: Rights) -> u64 {
+        let grant = self.secs.get(GRANTS)[usize::from(rights.bits())];
+        frame | OCCUPIED | u64::from(rights.bits()) << RIGHTS_SHIFT | grant
+    }
+
+    fn leaf_of(self, page: EpcPage) -> &'a AtomicU64 {
+        self.walk(page.linear_address() - self.secs.get(SHAPE).base)
+            .0
+    }
+
+    /// Ends the `hold` of a page with a new state. If that grants less, the caller deals with
+    /// the translations.
+    pub fn restate(self, page: EpcPage, state: State) {
+        let leaf = self.leaf(page.physical, state.granted());
+        self.leaf_of(page).store(leaf, Release);
+        page.assign(state, page.linear_address());
     }
 }
 
@@ -84,35 +107,53 @@ impl<'a> Locked<'a> {
         let (mut entry, missing) = self.walk(offset);
         for level in (1..=missing).rev() {
             let table = self.below(head).expect("the tables were reserved");
-            entry.store(head.swap(table.frame[0].swap(0, Relaxed), Relaxed), Relaxed);
+            let next = table.frame[0].swap(0, Relaxed);
+            entry.store(head.swap(next, Relaxed), Release);
             self.secs.word(SPARE_COUNT).fetch_sub(1, Relaxed);
             entry = &table.frame[index(offset, level)];
         }
-        entry.store(
-            frame | OCCUPIED | u64::from(rights.bits()) << RIGHTS_SHIFT,
-            Relaxed,
-        );
+        entry.store(self.leaf(frame, rights), Release);
     }
 
-    pub fn unmap(&self, offset: u64) {
-        self.walk(offset).0.store(0, Relaxed);
+    /// Makes a claimed and filled page the enclave's. Threads can find it once it is mapped.
+    pub fn adopt(&self, page: EpcPage, state: State, offset: u64) {
+        page.assign(state, self.secs.get(SHAPE).base + offset);
+        self.map(offset, page.physical, state.granted());
+        self.secs.word(CHILDREN).fetch_add(1, Relaxed);
     }
 
-    /// Adds to each leaf the bits that grant its rights.
-    pub fn activate(&self, grant: &impl Fn(Rights) -> u64) {
-        self.activate_below(self.secs.word(ROOT), LEVELS, grant);
+    /// Frees a page during its revocation. `version` is 0 unless the page is being evicted.
+    pub fn disown(&self, page: EpcPage<'a>, version: u64) {
+        self.leaf_of(page).store(version << VERSION_SHIFT, Relaxed);
+        self.secs.word(CHILDREN).fetch_sub(1, Relaxed);
+        self.epc.release(page);
     }
 
-    fn activate_below(&self, entry: &AtomicU64, level: u32, grant: &impl Fn(Rights) -> u64) {
+    /// The version of the page that was evicted from `offset`.
+    pub fn version_at(&self, offset: u64) -> Option<u64> {
+        let leaf = self.walk(offset).0.load(Relaxed);
+        (leaf != 0 && leaf & OCCUPIED == 0).then_some(leaf >> VERSION_SHIFT)
+    }
+
+    /// Adds to each leaf, and from now on to each new one, the bits that grant its rights.
+    pub fn activate(&self, grant: impl Fn(Rights) -> u64) {
+        let grants = core::array::from_fn(|bits| match bits {
+            0 => 0,
+            _ => grant(Rights::from_bits_truncate(bits as u8)),
+        });
+        self.secs.set(GRANTS, &grants);
+        self.activate_below(self.secs.word(ROOT), LEVELS, &grants);
+    }
+
+    fn activate_below(&self, entry: &AtomicU64, level: u32, grants: &[u64; 8]) {
         if level == 0 {
             let leaf = entry.load(Relaxed);
-            let rights = Rights::from_bits_truncate((leaf >> RIGHTS_SHIFT) as u8);
-            if !rights.is_empty() {
-                entry.store(leaf | grant(rights), Relaxed);
+            if leaf & OCCUPIED != 0 {
+                entry.store(leaf | grants[(leaf >> RIGHTS_SHIFT) as usize % 8], Relaxed);
             }
         } else if let Some(table) = self.below(entry) {
             for entry in table.frame {
-                self.activate_below(entry, level - 1, grant);
+                self.activate_below(entry, level - 1, grants);
             }
         }
     }

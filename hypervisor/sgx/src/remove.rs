@@ -4,7 +4,7 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use motte_abi::sgx::ErrorCode;
 
-use crate::enclave::{CHILDREN, Locked, Phase, SHAPE, TABLES};
+use crate::enclave::{CHILDREN, Locked, Phase, TABLES};
 use crate::epc::{EpcPage, Kind};
 use crate::{Failure, SHUT_DOWN, Sgx, require};
 
@@ -46,17 +46,16 @@ impl Sgx<'_> {
             require(children.load(Relaxed) == 0, CHILD_PRESENT)?;
             enclave.advance(Phase::Dismantled);
             tables.fetch_sub(1, Relaxed);
-        } else {
-            let offset = page.linear_address() - enclave.secs.get(SHAPE).base;
-            // A thread holds its TCS a little before it is counted in.
-            enclave
-                .revoke(|| page.hold(state).then(|| enclave.unmap(offset)))
-                .flatten()
-                .ok_or(Failure::Sgx(ErrorCode::EnclaveActive))?;
-            children.fetch_sub(1, Relaxed);
+            self.epc.release(page);
+            return Ok(());
         }
-        self.epc.release(page);
-        Ok(())
+        enclave.revoke(page, state, || {
+            // Otherwise Linux could take a page and watch for the fault.
+            if enclave.is_resident() && !(state.is(Kind::Trim) && state.is_settled()) {
+                enclave.advance(Phase::Dismantled);
+            }
+            enclave.disown(page, 0);
+        })
     }
 
     /// Allows no enclave from now on, unless one lives. Pages are wiped as they are freed,

@@ -5,11 +5,11 @@ use core::mem::offset_of;
 use motte_abi::PAGE_SIZE;
 use motte_abi::settings::Settings;
 use motte_abi::sgx::{GprSgx, Rights, Tcs};
-use motte_abi::x86::{Access, Exception, FRAME_MASK, Frame, SegmentBases};
+use motte_abi::x86::{Access, Exception, FRAME_MASK, Frame, SegmentBases, page_fault};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::enclave::{Enclave, GENERATION, ROOT, Shape};
-use crate::epc::{EpcPage, Kind, PAGE, Slot};
+use crate::epc::{EpcPage, PAGE, Slot, State};
 
 pub(crate) const TCS: Slot<Tcs> = Slot::at(0);
 /// CSSA in the low half, NSSA in the high half.
@@ -77,17 +77,38 @@ impl<'a> Enclave<'a> {
         address: u64,
         access: Access,
     ) -> Result<EpcPage<'a>, Exception> {
-        let offset = shape.offset(address).ok_or(Exception::GP)?;
-        let page = self
-            .page_at(offset)
-            .ok_or(Exception::page_fault(address, access, 0))?;
+        let page = self.present(shape, address, access)?;
         let state = page.state();
-        let allowed = state.is(Kind::Regular) && state.rights().contains(access.needs());
-        if allowed {
+        if state.granted().contains(access.needs()) {
             Ok(page)
         } else {
-            Err(Exception::refused_by_sgx(address, access))
+            Err(refusal(state, address, access))
         }
+    }
+
+    /// The page at `address`, whatever it allows.
+    #[inline]
+    pub fn present(
+        self,
+        shape: &Shape,
+        address: u64,
+        access: Access,
+    ) -> Result<EpcPage<'a>, Exception> {
+        let offset = shape.offset(address).ok_or(Exception::GP)?;
+        self.page_at(offset)
+            .ok_or(Exception::page_fault(address, access, 0))
+    }
+}
+
+/// As on SGX, the process's mapping objects before the EPCM does.
+#[cold]
+fn refusal(state: State, address: u64, access: Access) -> Exception {
+    match state.withheld() {
+        withheld if withheld.is_all() => Exception::page_fault(address, access, 0),
+        withheld if withheld.contains(access.needs()) => {
+            Exception::page_fault(address, access, page_fault::PRESENT)
+        }
+        _ => Exception::refused_by_sgx(address, access),
     }
 }
 
@@ -111,12 +132,10 @@ impl<'a> Thread<'a> {
         self.xsave_page.frame
     }
 
-    /// The exception for an access in the enclave's range that the hardware refused.
-    pub fn explain_fault(&self, address: u64, access: Access) -> Exception {
+    /// The exception for an access in the enclave's range, or `None` if the page allows it.
+    pub fn explain_fault(&self, address: u64, access: Access) -> Option<Exception> {
         let allowed = self.seat.enclave.accessible(&self.shape, address, access);
-        allowed
-            .err()
-            .unwrap_or(Exception::refused_by_sgx(address, access))
+        allowed.err()
     }
 
     /// A byte of the enclave's code.

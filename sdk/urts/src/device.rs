@@ -99,6 +99,10 @@ impl Device {
                 .map_or(0, |memory| memory as u32),
             buffer: buffer.start as u64,
             buffer_size: buffer.len() as u64,
+            flags: match identity.settings.resident {
+                true => EnclaveConfigure::RESIDENT,
+                false => 0,
+            },
         };
         // SAFETY: the request takes this structure, and the buffer outlives the enclave.
         unsafe { self.request(ioctl::ENCLAVE_CONFIGURE, &mut wishes) }

@@ -10,7 +10,7 @@ expect_outcome() {
     # shellcheck disable=SC2086 # a list of options
     insmod "probe/$MOTTE_VM_KERNEL/cpu_probe.ko" $1
     shift
-    output=$(cd /sys/module/cpu_probe/parameters && grep . ./* | tr : =)
+    expect_status 0 sh -c 'cd /sys/module/cpu_probe/parameters && grep . ./* | tr : ='
     rmmod cpu_probe
     expect_output "$@"
 }

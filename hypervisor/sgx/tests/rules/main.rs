@@ -1,7 +1,9 @@
 //! SGX's rules, against an EPC in ordinary memory.
 
 mod building;
+mod dynamic;
 mod keys;
 mod ownership;
+mod paging;
 mod rig;
 mod threads;

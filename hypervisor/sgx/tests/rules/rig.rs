@@ -8,7 +8,7 @@ use motte_abi::hypercall::Error;
 use motte_abi::settings::{Mode, Pins};
 use motte_abi::sgx::*;
 use motte_abi::x86::{Frame, Registers};
-use motte_sgx::{Capabilities, Epc, Failure, Sgx, Wishes};
+use motte_sgx::{Capabilities, Epc, Failure, Sgx, Thread, Wishes};
 use sha2::{Digest, Sha256};
 use zerocopy::{FromZeros, IntoBytes};
 
@@ -20,6 +20,7 @@ pub const SIZE: u64 = 1 << 22;
 pub const XCR0: u64 = 0b111;
 pub const RW: Rights = Rights::READ.union(Rights::WRITE);
 pub const NEED_PAGE: Failure = Failure::Request(Error::NeedPage);
+pub const ACTIVE: Failure = Failure::Sgx(ErrorCode::EnclaveActive);
 
 // The standard enclave.
 pub const CODE: u64 = BASE;
@@ -116,6 +117,12 @@ impl Rig {
             .collect()
     }
 
+    pub fn write(&self, physical: u64, bytes: &[u8]) {
+        for (word, bytes) in self.frame(physical).iter().zip(bytes.as_chunks().0) {
+            word.store(u64::from_le_bytes(*bytes), Relaxed);
+        }
+    }
+
     pub fn create(&self, secs: &Secs) -> Enclave<'_> {
         let page = self.fresh();
         self.sgx.ecreate(page, secs).unwrap();
@@ -161,6 +168,16 @@ impl Rig {
                 .add(address, regular(RW), &[0; 4096], false)
                 .unwrap();
         }
+        enclave
+    }
+
+    pub fn resident(&self) -> Enclave<'_> {
+        let enclave = self.build(&secs());
+        let pins = Pins {
+            resident: true,
+            ..Pins::default()
+        };
+        enclave.init(&enclave.sigstruct(pins)).unwrap();
         enclave
     }
 
@@ -229,6 +246,19 @@ impl Enclave<'_> {
     pub fn add_buffer(&mut self, address: u64, frame: u64) -> Result<(), Failure> {
         let (sgx, secs) = (&self.rig.sgx, self.secs);
         self.with_tables(|| sgx.add_buffer(secs, address, frame))
+    }
+
+    pub fn augment(&mut self, address: u64) -> Result<u64, Failure> {
+        let (sgx, secs, page) = (&self.rig.sgx, self.secs, self.rig.fresh());
+        self.with_tables(|| sgx.eaug(secs, page, address))?;
+        self.pages.push((address, page));
+        Ok(page)
+    }
+
+    /// A thread inside, through the standard TCS.
+    pub fn enter(&self) -> Thread<'_> {
+        let entered = self.rig.sgx.eenter(self.at(TCS), XCR0, &mut caller());
+        entered.unwrap()
     }
 
     pub fn at(&self, address: u64) -> u64 {

@@ -1,0 +1,248 @@
+//! SGX2's leaves, and what a resident enclave is spared.
+
+use motte_abi::leaf::CONSENT;
+use motte_abi::sgx::*;
+use motte_abi::x86::{Access, Exception, Registers, page_fault, rflags};
+use motte_sgx::{Denied, Failure, Outcome, Thread};
+use zerocopy::IntoBytes;
+
+use crate::rig::*;
+
+const NEW: u64 = BASE + SIZE / 2;
+const MISMATCH: u64 = ErrorCode::PageAttributesMismatch as u64;
+const NOT_MODIFIABLE: Failure = Failure::Sgx(ErrorCode::PageNotModifiable);
+
+type Leaf<'a> = fn(&Thread<'a>, &mut Registers) -> Result<Outcome, Exception>;
+
+fn info(page_type: PageType, rights: Rights, progress: u64) -> SecInfo {
+    let mut info = SecInfo::new(page_type, rights);
+    info.flags |= progress;
+    info
+}
+
+fn pending() -> SecInfo {
+    info(PageType::Reg, RW, SecInfo::PENDING)
+}
+
+fn modified(page_type: PageType) -> SecInfo {
+    info(page_type, Rights::empty(), SecInfo::MODIFIED)
+}
+
+/// Runs a leaf that takes a SECINFO and a page, and returns RAX.
+fn run<'a>(
+    rig: &Rig,
+    enclave: &'a Enclave,
+    leaf: Leaf<'a>,
+    info: SecInfo,
+    page: u64,
+) -> Result<u64, Exception> {
+    rig.write(enclave.at(DATA), info.as_bytes());
+    let mut registers = Registers::default();
+    (registers.gprs.rbx, registers.gprs.rcx, registers.gprs.rdx) = (DATA, page, CODE);
+    assert_eq!(leaf(&enclave.enter(), &mut registers)?, Outcome::Done);
+    assert_eq!(registers.rflags & rflags::ZF != 0, registers.gprs.rax != 0);
+    Ok(registers.gprs.rax)
+}
+
+fn protect(
+    thread: &Thread,
+    page: u64,
+    count: u64,
+    value: u64,
+) -> Result<(Outcome, u64), Exception> {
+    let mut registers = Registers::default();
+    (registers.gprs.rbx, registers.gprs.rcx, registers.gprs.rdx) = (value, page, count);
+    Ok((thread.protect(&mut registers)?, registers.gprs.rax))
+}
+
+/// The error code of an access, or `None` if it is allowed.
+fn fault(enclave: &Enclave, address: u64, access: Access) -> Option<u32> {
+    let fault = enclave.enter().explain_fault(address, access);
+    fault.map(|fault| fault.error_code)
+}
+
+#[test]
+fn an_added_page_is_zero_and_useless_until_it_is_accepted_as_it_is() {
+    let rig = Rig::new();
+    assert_eq!(rig.build(&secs()).augment(NEW), Err(Failure::INVALID));
+    let mut enclave = rig.running(&secs());
+    assert_eq!(enclave.augment(DATA), Err(Failure::INVALID));
+    assert_eq!(enclave.augment(BASE + SIZE), Err(Failure::INVALID));
+    assert_eq!(fault(&enclave, NEW, Access::Write), Some(0x6));
+    let page = enclave.augment(NEW).unwrap();
+    assert_eq!(rig.bytes(page), [0; 4096]);
+    assert_eq!(fault(&enclave, NEW, Access::Write), Some(0x8007));
+    assert_eq!(rig.sgx.emodpr(page, Rights::READ), Err(NOT_MODIFIABLE));
+    assert_eq!(rig.sgx.emodt(page, PageType::Trim), Err(NOT_MODIFIABLE));
+
+    let accept = |info, page| run(&rig, &enclave, Thread::eaccept, info, page);
+    assert_eq!(accept(info(PageType::Reg, RW, 0), NEW), Ok(MISMATCH));
+    assert_eq!(accept(modified(PageType::Tcs), NEW), Ok(MISMATCH));
+    assert_eq!(accept(modified(PageType::Reg), NEW), Err(Exception::GP));
+    assert_eq!(accept(pending(), NEW + 8), Err(Exception::GP));
+    assert_eq!(accept(pending(), NEW), Ok(0));
+    assert_eq!(accept(pending(), NEW), Ok(MISMATCH), "not twice");
+    assert_eq!(fault(&enclave, NEW, Access::Write), None);
+    assert_eq!(fault(&enclave, NEW, Access::Fetch), Some(0x8015));
+}
+
+#[test]
+fn a_page_is_accepted_with_a_copy_only_once() {
+    let rig = Rig::new();
+    let mut enclave = rig.running(&secs());
+    let page = enclave.augment(NEW).unwrap();
+    let code = info(PageType::Reg, Rights::READ | Rights::EXECUTE, 0);
+    assert_eq!(run(&rig, &enclave, Thread::eacceptcopy, code, NEW), Ok(0));
+    assert_eq!(rig.bytes(page), rig.bytes(enclave.at(CODE)));
+    assert_eq!(fault(&enclave, NEW, Access::Fetch), None);
+    assert_eq!(fault(&enclave, NEW, Access::Write), Some(0x8007));
+    for taken in [NEW, TCS] {
+        let again = run(&rig, &enclave, Thread::eacceptcopy, code, taken);
+        assert_eq!(again, Ok(MISMATCH));
+    }
+}
+
+#[test]
+fn linux_narrows_only_with_every_thread_out_and_only_the_enclave_widens() {
+    let rig = Rig::new();
+    let enclave = rig.running(&secs());
+    let (address, page) = (SSA + PAGE, enclave.at(SSA + PAGE));
+    let thread = enclave.enter();
+    let generation = thread.generation();
+    assert_eq!(rig.sgx.emodpr(page, Rights::READ), Err(ACTIVE));
+    assert_eq!(rig.sgx.emodt(page, PageType::Trim), Err(ACTIVE));
+    assert_eq!(rig.sgx.withhold(page, Rights::WRITE), Err(ACTIVE));
+    rig.sgx.pause(enclave.secs, true).unwrap();
+    drop(thread);
+    let entered = rig.sgx.eenter(enclave.at(TCS), XCR0, &mut caller());
+    assert_eq!(entered.err(), Some(Denied::Retry));
+    assert_eq!(rig.sgx.emodpr(page, Rights::READ), Ok(()));
+    assert_eq!(rig.sgx.emodpr(page, Rights::all()), Ok(()));
+    rig.sgx.pause(enclave.secs, false).unwrap();
+    assert_ne!(enclave.enter().generation(), generation);
+    assert_eq!(fault(&enclave, address, Access::Write), Some(0x8007));
+
+    let extend: Leaf = |thread, registers| thread.emodpe(registers);
+    let write = info(PageType::Reg, Rights::WRITE, 0);
+    assert_eq!(run(&rig, &enclave, extend, write, address), Ok(0));
+    assert_eq!(fault(&enclave, address, Access::Write), None);
+    assert!(run(&rig, &enclave, extend, write, TCS).is_err());
+}
+
+#[test]
+fn withheld_rights_fault_as_the_processs_page_table_would() {
+    let rig = Rig::new();
+    let enclave = rig.running(&secs());
+    for (withheld, access, code) in [
+        (Rights::WRITE, Access::Write, Some(0x7)),
+        (Rights::WRITE, Access::Read, None),
+        (Rights::all(), Access::Read, Some(page_fault::USER)),
+        (Rights::empty(), Access::Write, None),
+        (Rights::empty(), Access::Fetch, Some(0x8015)),
+    ] {
+        rig.sgx.withhold(enclave.at(DATA), withheld).unwrap();
+        assert_eq!(fault(&enclave, DATA, access), code, "{withheld:?}");
+    }
+}
+
+#[test]
+fn a_new_tcs_is_entered_only_after_the_enclave_has_accepted_a_clean_one() {
+    let rig = Rig::new();
+    let mut enclave = rig.running(&secs());
+    let page = enclave.augment(NEW).unwrap();
+    run(&rig, &enclave, Thread::eaccept, pending(), NEW).unwrap();
+    rig.write(page, &tcs_page());
+    rig.sgx.emodt(page, PageType::Tcs).unwrap();
+    let enter = || {
+        let mut registers = caller();
+        registers.gprs.rbx = NEW;
+        rig.sgx.eenter(page, XCR0, &mut registers).is_ok()
+    };
+    assert!(!enter());
+    assert_eq!(fault(&enclave, NEW, Access::Read), Some(0x8005));
+
+    let accept = || {
+        run(
+            &rig,
+            &enclave,
+            Thread::eaccept,
+            modified(PageType::Tcs),
+            NEW,
+        )
+    };
+    // The flags, CSSA, the AEP, and the monitor's notes.
+    for (offset, value) in [(8, 1), (24, 2), (40, 1), (72, 1), (4095, 1)] {
+        let mut forged = tcs_page();
+        forged[offset] = value;
+        rig.write(page, &forged);
+        assert_eq!(accept(), Err(Exception::GP), "byte {offset}");
+    }
+    rig.write(page, &tcs_page());
+    assert_eq!(accept(), Ok(0));
+    assert!(enter());
+}
+
+#[test]
+fn linux_cannot_make_a_resident_enclave_fault() {
+    let rig = Rig::new();
+    let enclave = rig.resident();
+    let page = enclave.at(DATA);
+    assert_eq!(rig.sgx.emodpr(page, Rights::READ), Err(Failure::RESIDENT));
+    assert_eq!(rig.sgx.emodt(page, PageType::Trim), Err(Failure::RESIDENT));
+    assert_eq!(
+        rig.sgx.withhold(page, Rights::WRITE),
+        Err(Failure::RESIDENT)
+    );
+    assert_eq!(fault(&enclave, DATA, Access::Write), None);
+
+    rig.sgx.eremove(page).unwrap();
+    let entered = rig.sgx.eenter(enclave.at(TCS), XCR0, &mut caller());
+    assert_eq!(entered.err(), Some(Denied::Fault(Exception::GP)));
+}
+
+#[test]
+fn a_resident_enclave_gives_up_the_pages_that_it_chooses() {
+    let rig = Rig::new();
+    let enclave = rig.resident();
+    let (address, page) = (SSA + PAGE, enclave.at(SSA + PAGE));
+    let narrowed = protect(&enclave.enter(), address, 1, 0);
+    assert_eq!(narrowed, Ok((Outcome::Narrowed, 0)));
+    assert_eq!(rig.sgx.emodt(page, PageType::Trim), Err(Failure::RESIDENT));
+    let consented = protect(&enclave.enter(), address, 1, CONSENT);
+    assert_eq!(consented, Ok((Outcome::Done, 0)));
+    assert_eq!(rig.sgx.emodt(page, PageType::Trim), Ok(()));
+    let trimmed = modified(PageType::Trim);
+    assert_eq!(
+        run(&rig, &enclave, Thread::eaccept, trimmed, address),
+        Ok(0)
+    );
+    assert_eq!(rig.sgx.eremove(page), Ok(()));
+    assert_eq!(fault(&enclave, address, Access::Read), Some(0x4));
+}
+
+#[test]
+fn narrowing_beside_another_thread_is_not_tracked_until_linux_has_brought_it_out() {
+    let rig = Rig::new();
+    let mut enclave = rig.build(&secs());
+    let tcs = SecInfo::new(PageType::Tcs, Rights::empty());
+    enclave.add(NEW, tcs, &tcs_page(), true).unwrap();
+    enclave
+        .init(&enclave.sigstruct(Default::default()))
+        .unwrap();
+    let mut registers = caller();
+    registers.gprs.rbx = NEW;
+    let other = rig.sgx.eenter(enclave.at(NEW), XCR0, &mut registers);
+    let (address, read) = (SSA + PAGE, Rights::READ.bits().into());
+
+    assert!(protect(&enclave.enter(), address, 3, read).is_err());
+    assert_eq!(fault(&enclave, address, Access::Write), None, "all or none");
+    let not_tracked = ErrorCode::NotTracked as u64;
+    let narrowed = protect(&enclave.enter(), address, 1, read);
+    assert_eq!(narrowed, Ok((Outcome::Narrowed, not_tracked)));
+    let restricted = info(PageType::Reg, Rights::READ, SecInfo::PR);
+    let accept = || run(&rig, &enclave, Thread::eaccept, restricted, address);
+    assert_eq!(accept(), Ok(not_tracked));
+    drop(other);
+    rig.sgx.emodpr(enclave.at(address), Rights::all()).unwrap();
+    assert_eq!(accept(), Ok(0));
+}

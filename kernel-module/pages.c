@@ -1,0 +1,258 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0
+/* An enclave's pages, in the EPC and outside it. Everything here needs its pages_lock. */
+#include <linux/file.h>
+#include <linux/sched/mm.h>
+#include <linux/shmem_fs.h>
+#include <linux/slab.h>
+#include <linux/smp.h>
+
+#include "motte.h"
+
+/* Lets the threads in that motte_page_change() has shut out. */
+void motte_pages_resume(struct motte_enclave *enclave)
+{
+	if (enclave->paused)
+		motte_request(MOTTE_CALL_PAUSE, enclave->secs, false, 0);
+	enclave->paused = false;
+}
+
+void motte_pages_unlock(struct motte_enclave *enclave)
+{
+	motte_pages_resume(enclave);
+	mutex_unlock(&enclave->pages_lock);
+}
+
+/* A request that may need every thread out. They stay out until the lock is dropped. */
+u64 motte_page_change(struct motte_page *page, enum motte_call call, u64 second, u64 third)
+{
+	struct motte_enclave *enclave = page->enclave;
+	u64 result;
+
+	while ((result = motte_request(call, page->frame, second, third)) == MOTTE_SGX_ENCLAVE_ACTIVE) {
+		enclave->paused = true;
+		motte_request(MOTTE_CALL_PAUSE, enclave->secs, true, 0);
+		/* An interrupt brings a thread out. */
+		kick_all_cpus_sync();
+		cond_resched();
+	}
+	return result;
+}
+
+/* Linux calls the fault handler only where it finds no page-table entry. */
+void motte_page_unmap(struct motte_page *page)
+{
+	struct motte_enclave *enclave = page->enclave;
+
+	unmap_mapping_range(&enclave->mappings, enclave->base + PFN_PHYS(page->index), PAGE_SIZE, true);
+}
+
+static int donate(struct motte_enclave *enclave)
+{
+	phys_addr_t frame = motte_epc_take(enclave, true);
+	int error;
+
+	if (!frame)
+		return -ENOMEM;
+	error = xa_insert(&enclave->tables, PHYS_PFN(frame), xa_mk_value(frame), GFP_KERNEL_ACCOUNT);
+	if (!error && motte_request(MOTTE_CALL_DONATE, enclave->secs, frame, 0)) {
+		xa_erase(&enclave->tables, PHYS_PFN(frame));
+		error = -EIO;
+	}
+	if (error)
+		motte_epc_return(frame);
+	return error;
+}
+
+/* Makes a request that may need page tables, which the enclave pays for out of the EPC. */
+int motte_pages_request(struct motte_enclave *enclave, enum motte_call call, u64 second, u64 third)
+{
+	u64 result;
+	int error;
+
+	while ((result = motte_request(call, enclave->secs, second, third)) == MOTTE_ERROR_NEED_PAGE) {
+		error = donate(enclave);
+		if (error)
+			return error;
+	}
+	return result ? -EIO : 0;
+}
+
+/* Records a page and gives it a frame, so that nothing can fail after the monitor has added it. */
+struct motte_page *motte_page_new(struct motte_enclave *enclave, pgoff_t index, u8 type, u8 access)
+{
+	struct motte_page *page = kzalloc(sizeof(*page), GFP_KERNEL_ACCOUNT);
+	int error = page ? xa_insert(&enclave->pages, index, page, GFP_KERNEL) : -ENOMEM;
+
+	if (error) {
+		kfree(page);
+		return ERR_PTR(error);
+	}
+	page->enclave = enclave;
+	page->index = index;
+	page->type = type;
+	page->access = access;
+	page->frame = motte_epc_take(enclave, enclave->resident || type == MOTTE_SGX_PAGE_TCS);
+	if (page->frame)
+		return page;
+	motte_page_free(page);
+	return ERR_PTR(-ENOMEM);
+}
+
+/* For a page whose frame, if it has one, is free in the monitor's eyes. */
+void motte_page_free(struct motte_page *page)
+{
+	if (page->frame)
+		motte_epc_return(page->frame);
+	xa_erase(&page->enclave->pages, page->index);
+	kfree(page);
+}
+
+struct motte_page *motte_page_augment(struct motte_enclave *enclave, pgoff_t index)
+{
+	struct motte_page *page;
+	int error;
+
+	/* A mapping from before EINIT can reach past the range. */
+	if (index >= PHYS_PFN(enclave->size))
+		return ERR_PTR(-EFAULT);
+	page = motte_page_new(enclave, index, MOTTE_SGX_PAGE_REG, VM_ACCESS_FLAGS);
+	if (IS_ERR(page))
+		return page;
+	error = motte_pages_request(enclave, MOTTE_CALL_AUGMENT, page->frame,
+				    enclave->base + PFN_PHYS(index));
+	if (error) {
+		motte_page_free(page);
+		return ERR_PTR(error);
+	}
+	motte_epc_classify(page);
+	return page;
+}
+
+/* The enclave's creator pays for it, whoever wants the room. */
+static struct page *get_backing(struct motte_page *page)
+{
+	struct motte_enclave *enclave = page->enclave;
+	struct mem_cgroup *payer = set_active_memcg(enclave->memcg);
+	struct file *file = enclave->backing ?:
+		shmem_file_setup("motte", enclave->size, VM_NORESERVE);
+	struct page *backing = ERR_CAST(file);
+
+	if (!IS_ERR(file)) {
+		enclave->backing = file;
+		backing = shmem_read_mapping_page(file->f_mapping, page->index);
+	}
+	set_active_memcg(payer);
+	return backing;
+}
+
+int motte_page_evict(struct motte_page *page)
+{
+	struct page *backing = get_backing(page);
+	u64 result;
+
+	if (IS_ERR(backing))
+		return PTR_ERR(backing);
+	result = motte_page_change(page, MOTTE_CALL_EVICT, page_to_phys(backing), __pa(&page->seal));
+	set_page_dirty_lock(backing);
+	put_page(backing);
+	if (result)
+		return -EIO;
+	motte_page_unmap(page);
+	motte_epc_return(page->frame);
+	page->frame = 0;
+	return 0;
+}
+
+static int reload(struct motte_page *page, struct motte_reload *request)
+{
+	struct motte_enclave *enclave = page->enclave;
+	struct page *backing = get_backing(page);
+	loff_t offset = PFN_PHYS(page->index);
+	u64 result;
+
+	if (IS_ERR(backing))
+		return PTR_ERR(backing);
+	request->address = enclave->base + offset;
+	request->source = page_to_phys(backing);
+	request->seal = page->seal;
+	result = motte_request(MOTTE_CALL_RELOAD, enclave->secs, __pa(request), 0);
+	put_page(backing);
+	if (result) {
+		pr_err_ratelimited("the monitor refuses an evicted page (%#llx)\n", result);
+		return -EIO;
+	}
+	shmem_truncate_range(file_inode(enclave->backing), offset, offset + PAGE_SIZE - 1);
+	page->frame = request->target;
+	motte_epc_classify(page);
+	return 0;
+}
+
+/* Returns the page in the EPC, where it stays until the next frame is taken; or -ENOENT. */
+struct motte_page *motte_page_load(struct motte_enclave *enclave, pgoff_t index)
+{
+	struct motte_page *page = xa_load(&enclave->pages, index);
+	struct motte_reload *request;
+	int error = -ENOMEM;
+
+	if (!page || page->frame)
+		return page ?: ERR_PTR(-ENOENT);
+	request = kmalloc(sizeof(*request), GFP_KERNEL);
+	if (!request)
+		return ERR_PTR(-ENOMEM);
+	request->target = motte_epc_take(enclave, enclave->resident);
+	if (request->target)
+		error = reload(page, request);
+	if (error && request->target)
+		motte_epc_return(request->target);
+	kfree(request);
+	return error ? ERR_PTR(error) : page;
+}
+
+/* Brings every page in for good. */
+int motte_pages_pin(struct motte_enclave *enclave)
+{
+	struct motte_page *page;
+	unsigned long index;
+
+	enclave->resident = true;
+	xa_for_each(&enclave->pages, index, page) {
+		if (page->frame)
+			motte_epc_classify(page);
+	}
+	xa_for_each(&enclave->pages, index, page) {
+		page = motte_page_load(enclave, index);
+		if (IS_ERR(page))
+			return PTR_ERR(page);
+		cond_resched();
+	}
+	return 0;
+}
+
+/* For a page in the EPC. */
+int motte_page_remove(struct motte_page *page)
+{
+	if (motte_page_change(page, MOTTE_CALL_REMOVE, 0, 0))
+		return -EIO;
+	motte_page_unmap(page);
+	motte_page_free(page);
+	return 0;
+}
+
+void motte_pages_remove_all(struct motte_enclave *enclave)
+{
+	struct motte_page *page;
+	unsigned long index;
+	void *table;
+
+	xa_for_each(&enclave->pages, index, page) {
+		if (page->frame)
+			motte_epc_remove(page->frame);
+		kfree(page);
+	}
+	xa_for_each(&enclave->tables, index, table)
+		motte_epc_remove(xa_to_value(table));
+	xa_destroy(&enclave->pages);
+	xa_destroy(&enclave->tables);
+	if (enclave->backing)
+		fput(enclave->backing);
+}

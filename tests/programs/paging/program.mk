@@ -1,0 +1,1 @@
+paging.in_simulation :=
