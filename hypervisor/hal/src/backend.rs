@@ -9,6 +9,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 use crate::arena::Arena;
 use crate::host::Host;
 use crate::linux::LinuxState;
+use crate::ports::{PortAccess, PortMap};
 
 /// Why a guest or a HU-enclave stopped. RIP is at the instruction, which has had no effect.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,6 +28,7 @@ pub enum Exit {
     Cpuid,
     ReadMsr,
     WriteMsr,
+    Port(PortAccess),
     /// A triple fault, or a state that the CPU refuses to run.
     Shutdown,
     /// The back end has dealt with it.
@@ -152,6 +154,7 @@ pub(crate) struct Setup<'a> {
     /// An enclave's CR3, unless it has loaded its own.
     pub guest_root: u64,
     pub guest_cr4: u64,
+    pub ports: PortMap,
     pub intercepts: &'a dyn Fn(u32) -> Interception,
 }
 

@@ -21,6 +21,7 @@ use crate::paging::{
     ACCESSED, Builder, DIRTY, GLOBAL, NO_EXECUTE, PAGE, PRESENT, UNCACHED, WRITABLE, span,
     user_page,
 };
+use crate::ports::PortMap;
 use crate::primary_memory::PrimaryMemory;
 use crate::ram::Ram;
 use crate::view::Sources;
@@ -46,6 +47,7 @@ pub struct Machine {
     pub cpus: u32,
     /// The XSAVE features that enclaves can use.
     pub xfrm: u64,
+    pub ports: PortMap,
     pub(crate) vendor: &'static dyn Vendor,
     pub(crate) primary: PrimaryMemory,
     pub(crate) sources: Sources,
@@ -188,7 +190,9 @@ impl Machine {
             cr3: AtomicU64::new(0),
             cr4: cr4::ENCLAVE | linux_cr4 & kept,
         })?;
+        let ports = PortMap::new(&mut arena)?;
         let setup = Setup {
+            ports,
             primary_root: primary.tree.root,
             nested_levels: nested.levels,
             guest_root: Sources::guest_root_in(window),
@@ -232,6 +236,7 @@ impl Machine {
             epcm,
             cpus: parameters.cpus,
             xfrm: vectors::supported_features(),
+            ports,
             vendor,
             sources: Sources {
                 epc: epc_frames,

@@ -145,7 +145,7 @@ impl Stay<'_, '_> {
                 }
                 Exit::Exception(exception) => self.exception(exception),
                 Exit::Cpuid => Err(Exception::UD.into()),
-                Exit::ReadMsr | Exit::WriteMsr => Err(Exception::GP.into()),
+                Exit::ReadMsr | Exit::WriteMsr | Exit::Port(_) => Err(Exception::GP.into()),
                 // The enclave's own handlers cannot help with these two.
                 Exit::NestedFault { address, access } => match self.refused(address, access) {
                     Some(exception) => return exception.into(),

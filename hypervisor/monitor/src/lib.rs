@@ -12,6 +12,7 @@ mod journal;
 mod launch;
 mod measure;
 mod msrs;
+mod ports;
 mod primary;
 mod quote;
 mod secrets;
@@ -55,6 +56,7 @@ impl motte_hal::Monitor for Motte {
 
     fn prepare(&self, machine: &'static Machine, config: &Config) -> Result<(), Refusal> {
         let monitor = launch::prepare(machine, config)?;
+        ports::watch(machine);
         MONITOR.call_once(|| monitor);
         Ok(())
     }

@@ -9,7 +9,7 @@ use motte_hal::{Application, Caller, Cpu, Exit, Miss};
 use crate::counters::{Event, Tally};
 use crate::instruction::{Instruction, classify};
 use crate::shutdown::{self, Duty};
-use crate::{Monitor, cpuid, enclave, hypercall, msrs};
+use crate::{Monitor, cpuid, enclave, hypercall, msrs, ports};
 
 /// CPUID, RDMSR and WRMSR.
 const TWO_BYTES: u64 = 2;
@@ -61,6 +61,7 @@ fn handle(
         }
         Exit::ReadMsr => msrs::read(cpu).map(|()| cpu.skip(TWO_BYTES))?,
         Exit::WriteMsr => msrs::write(cpu).map(|()| cpu.skip(TWO_BYTES))?,
+        Exit::Port(access) => ports::serve(cpu, access),
         Exit::NestedFault { address, access } => {
             // Ever more rarely, so that a scan of memory does not flood the log.
             if tally.add(Event::BlockedAccess, 1).is_power_of_two() {

@@ -26,6 +26,7 @@ use crate::{events, failure};
 const ALWAYS: u64 = intercepts(&[
     exit::CPUID,
     exit::MSR,
+    exit::IOIO,
     exit::SHUTDOWN,
     exit::INVD,
     exit::INVLPGA,
@@ -41,7 +42,6 @@ const PRIVILEGED: u64 = ALWAYS
     | intercepts(&[
         exit::INTR,
         exit::NMI,
-        exit::IOIO,
         exit::HLT,
         exit::MONITOR,
         exit::MWAIT,
@@ -178,6 +178,7 @@ impl Guests {
         primary.intercept(ALWAYS);
         primary.intercept_exceptions = 1 << vector::UD | 1 << vector::SX;
         primary.msr_map = msr_map(arena, setup)?;
+        primary.io_map = setup.ports.0.base;
         primary.asid = PRIMARY_ASID;
         primary.nested_control = NESTED_PAGING;
         primary.nested_root = setup.primary_root;

@@ -6,6 +6,7 @@ use motte_abi::x86::{Access, Exception, vector};
 use zerocopy::FromBytes;
 
 use crate::backend::{Context, Exit, Segment};
+use crate::ports::{Port, PortAccess};
 use crate::x86::{self, DR6_SINGLE_STEP, efer};
 
 /// Exit codes. From `INTR` on, each also names its intercept.
@@ -63,6 +64,9 @@ pub mod event {
 /// The host's RFLAGS.IF, not the guest's, masks physical interrupts.
 pub const V_INTR_MASKING: u64 = 1 << 24;
 pub const NESTED_PAGING: u64 = 1;
+
+const IO_IS_READ: u64 = 1 << 0;
+const IO_IS_STRING: u64 = 1 << 2;
 
 #[derive(FromBytes)]
 #[repr(C, align(4096))]
@@ -198,6 +202,14 @@ impl Vmcb {
             exit::CPUID => Exit::Cpuid,
             exit::MSR if self.exit_info1 == 0 => Exit::ReadMsr,
             exit::MSR => Exit::WriteMsr,
+            exit::IOIO if self.exit_info1 & IO_IS_STRING == 0 => Exit::Port(PortAccess {
+                port: Port {
+                    number: (self.exit_info1 >> 16) as u16,
+                    size: (self.exit_info1 >> 4 & 7) as u8,
+                },
+                is_write: self.exit_info1 & IO_IS_READ == 0,
+                length: self.exit_info2.wrapping_sub(self.rip) as u8,
+            }),
             exit::NPF => Exit::NestedFault {
                 address: self.exit_info2,
                 access: Access::from_error_code(self.exit_info1 as u32),

@@ -27,6 +27,7 @@ const VIRTUAL_NMIS: Control = (5, "virtual NMIs");
 const CR3_EXITING: u32 = 0b11 << 15;
 const NMI_WINDOW: Control = (22, "NMI-window exiting");
 pub const NMI_WINDOW_EXITING: u32 = 1 << NMI_WINDOW.0;
+const IO_BITMAPS: Control = (25, "use I/O bitmaps");
 const MSR_BITMAPS: Control = (28, "use MSR bitmaps");
 const USE_SECONDARY: Control = (31, "activate secondary controls");
 const CONFINED: &[Control] = &[
@@ -147,7 +148,7 @@ impl Controls {
             has_five_level_ept: translation & FIVE_LEVEL_EPT != 0,
             primary: GuestControls {
                 pin: choose(pin, &[NMI_EXITING, VIRTUAL_NMIS], 0)?,
-                processor: choose(processor, &[MSR_BITMAPS, USE_SECONDARY], 0)?,
+                processor: choose(processor, &[IO_BITMAPS, MSR_BITMAPS, USE_SECONDARY], 0)?,
                 secondary: choose(
                     secondary,
                     &[EPT, VPID],
@@ -193,7 +194,7 @@ mod tests {
     fn controls_keep_the_fixed_bits_and_leave_out_what_is_not_offered() {
         let expected = GuestControls {
             pin: 0x3e,
-            processor: 0x9400_6172,
+            processor: 0x9600_6172,
             secondary: 0x0010_102a,
             exit: 0x003f_6fff,
             entry: 0xd3ff,

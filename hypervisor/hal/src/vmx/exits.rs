@@ -7,6 +7,7 @@ use motte_abi::x86::{Access, Exception, Registers, vector};
 use super::vmcs::{Vmcs, field};
 use crate::backend::Exit;
 use crate::events::Mailbox;
+use crate::ports::{Port, PortAccess};
 use crate::x86;
 
 pub mod reason {
@@ -77,6 +78,7 @@ pub fn decode(vmcs: Vmcs, reason: u32, registers: &mut Registers, mailbox: &Mail
         CPUID => Exit::Cpuid,
         RDMSR => Exit::ReadMsr,
         WRMSR => Exit::WriteMsr,
+        IO => decode_io(vmcs),
         EPT_VIOLATION => Exit::NestedFault {
             address: vmcs.read(field::PHYSICAL_ADDRESS),
             access: match vmcs.read(field::QUALIFICATION) {
@@ -88,11 +90,28 @@ pub fn decode(vmcs: Vmcs, reason: u32, registers: &mut Registers, mailbox: &Mail
         // They would restart the CPU outside the monitor.
         INIT | SIPI => Exit::Handled,
         TRIPLE_FAULT | EPT_MISCONFIGURATION | REJECTED.. => Exit::Shutdown,
-        CONTROL_REGISTER | DEBUG_REGISTER | HLT | IO | INVD | WBINVD | XSETBV | XSAVES
-        | XRSTORS | TASK_SWITCH => Exit::Exception(Exception::GP),
+        CONTROL_REGISTER | DEBUG_REGISTER | HLT | INVD | WBINVD | XSETBV | XSAVES | XRSTORS
+        | TASK_SWITCH => Exit::Exception(Exception::GP),
         // GETSEC and VMX's own instructions among them.
         _ => Exit::Exception(Exception::UD),
     }
+}
+
+fn decode_io(vmcs: Vmcs) -> Exit {
+    const IS_READ: u64 = 1 << 3;
+    const IS_STRING: u64 = 1 << 4;
+    let access = vmcs.read(field::QUALIFICATION);
+    if access & IS_STRING != 0 {
+        return Exit::Exception(Exception::GP);
+    }
+    Exit::Port(PortAccess {
+        port: Port {
+            number: (access >> 16) as u16,
+            size: (access & 7) as u8 + 1,
+        },
+        is_write: access & IS_READ == 0,
+        length: vmcs.read(field::INSTRUCTION_LENGTH) as u8,
+    })
 }
 
 fn decode_event(vmcs: Vmcs, registers: &mut Registers, mailbox: &Mailbox) -> Exit {

@@ -20,6 +20,7 @@ use crate::backend::{
 use crate::failure;
 use crate::host::{Host, USER_CS, USER_SS};
 use crate::linux::LinuxState;
+use crate::paging::PAGE;
 use crate::x86::{self, msr};
 
 /// Linux's values of the registers that VMX does not switch, while an enclave may change them.
@@ -62,6 +63,7 @@ pub struct Guests {
     /// Set while VMX is on.
     host: Option<&'static Host>,
     msr_bitmap: u64,
+    io_bitmaps: u64,
     primary_root: u64,
     ept_levels: u32,
     guest_root: u64,
@@ -82,6 +84,7 @@ impl Guests {
             current: Cell::new(0),
             host: None,
             msr_bitmap: primary::msr_bitmap(arena, setup)?,
+            io_bitmaps: setup.ports.0.base,
             primary_root: setup.primary_root,
             ept_levels: setup.nested_levels,
             guest_root: setup.guest_root,
@@ -146,6 +149,8 @@ impl Backend for Guests {
         let vmcs = self.select(&self.primary);
         self.primary.initialize(vmcs, controls.primary, host);
         vmcs.write(field::MSR_BITMAP, self.msr_bitmap);
+        vmcs.write(field::LOW_IO_BITMAP, self.io_bitmaps);
+        vmcs.write(field::HIGH_IO_BITMAP, self.io_bitmaps + PAGE);
         let ept = ept_pointer(self.primary_root, self.ept_levels);
         vmcs.write(field::EPT_POINTER, ept);
         // SAFETY: the caller's promise. Linux's state is saved before the host's replaces it.

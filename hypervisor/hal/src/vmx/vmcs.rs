@@ -20,6 +20,8 @@ pub mod field {
     pub const HOST_FS: u32 = 0x0c08;
     pub const HOST_GS: u32 = 0x0c0a;
     pub const HOST_TR: u32 = 0x0c0c;
+    pub const LOW_IO_BITMAP: u32 = 0x2000;
+    pub const HIGH_IO_BITMAP: u32 = 0x2002;
     pub const MSR_BITMAP: u32 = 0x2004;
     pub const EPT_POINTER: u32 = 0x201a;
     pub const XSS_EXITING: u32 = 0x202c;
