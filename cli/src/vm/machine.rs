@@ -134,6 +134,7 @@ fn check(options: &Options, emulator: Emulator) -> Result<()> {
                 options.state.is_none(),
                 "Bochs has no TPM for --state to keep"
             );
+            ensure!(options.ram.is_none(), "Bochs cannot keep its RAM in a file");
             ensure!(options.paging == 4, "Bochs has no 5-level paging");
             ensure!(
                 options.without.is_empty(),

@@ -69,6 +69,9 @@ pub struct Options {
     /// Add to the kernel's command line
     #[arg(long, value_name = "OPTION", help_heading = TESTING)]
     pub append: Vec<String>,
+    /// Keep QEMU's RAM in this file, which then outlasts the server as RAM does a reset
+    #[arg(long, value_name = "FILE", help_heading = TESTING)]
+    pub ram: Option<PathBuf>,
 
     #[command(flatten)]
     pub platform: super::platform::Options,

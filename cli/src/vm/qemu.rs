@@ -2,9 +2,10 @@
 
 use std::fs::File;
 use std::os::unix::net::UnixStream;
+use std::path::Path;
 use std::process::Command;
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
 
 use super::channel::Channel;
 use super::child::{self, Child};
@@ -23,6 +24,10 @@ pub fn run(machine: &Machine, files: &Files, job: Job, session: Session) -> Resu
     qemu.args(["-nodefaults", "-no-user-config", "-no-reboot"])
         .args(["-nic", "none", "-display", "none"]);
     add_processors_and_memory(&mut qemu, machine);
+    if let Some(path) = &machine.options.ram {
+        keep_ram(&mut qemu, machine, path)
+            .with_context(|| format!("cannot keep the RAM in {}", path.display()))?;
+    }
     let _platform = Platform::attach(&mut qemu, machine, files)?;
 
     qemu.arg("-kernel")
@@ -56,6 +61,20 @@ pub fn run(machine: &Machine, files: &Files, job: Job, session: Session) -> Resu
 
     let qemu = Child::spawn(qemu, "qemu-system-x86", &files.log)?;
     session.run(qemu, Channel::new(ours.try_clone()?, ours), job, files)
+}
+
+fn keep_ram(qemu: &mut Command, machine: &Machine, path: &Path) -> Result<()> {
+    let size = machine.memory + machine.reserved;
+    let mut options = File::options();
+    let file = options.read(true).write(true).create(true).open(path)?;
+    let length = file.metadata()?.len();
+    ensure!(length == 0 || length == size, "it has another size");
+    file.set_len(size)?;
+    let file = child::hand_over(qemu, file);
+    let backend = format!("memory-backend-file,id=ram,share=on,mem-path=/proc/self/fd/{file}");
+    qemu.args(["-object", &format!("{backend},size={size}")])
+        .args(["-machine", "memory-backend=ram"]);
+    Ok(())
 }
 
 fn add_processors_and_memory(qemu: &mut Command, machine: &Machine) {
