@@ -5,5 +5,6 @@ mod dynamic;
 mod keys;
 mod ownership;
 mod paging;
+mod random;
 mod rig;
 mod threads;

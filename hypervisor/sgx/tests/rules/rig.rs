@@ -21,6 +21,13 @@ pub const XCR0: u64 = 0b111;
 pub const RW: Rights = Rights::READ.union(Rights::WRITE);
 pub const NEED_PAGE: Failure = Failure::Request(Error::NeedPage);
 pub const ACTIVE: Failure = Failure::Sgx(ErrorCode::EnclaveActive);
+/// Whatever was in the region before must not reach an enclave.
+pub const LEFTOVER: u64 = 0xdead_dead_dead_dead;
+pub const CAPABILITIES: Capabilities = Capabilities {
+    xfrm: 0x2ff,
+    modes: Mode::GuestUser.bit() | Mode::Privileged.bit(),
+    linear_address_bits: 48,
+};
 
 // The standard enclave.
 pub const CODE: u64 = BASE;
@@ -35,12 +42,30 @@ pub struct Rig {
     next: AtomicU64,
 }
 
-fn frames(count: u64, value: u64) -> &'static [Frame] {
-    Vec::leak(
-        (0..count)
-            .map(|_| std::array::from_fn(|_| AtomicU64::new(value)))
-            .collect(),
-    )
+pub fn frames(count: u64, value: u64) -> Vec<Frame> {
+    let frame = |_| std::array::from_fn(|_| AtomicU64::new(value));
+    (0..count).map(frame).collect()
+}
+
+pub fn fill(frame: &Frame, bytes: &[u8]) {
+    for (word, bytes) in frame.iter().zip(bytes.as_chunks().0) {
+        word.store(u64::from_le_bytes(*bytes), Relaxed);
+    }
+}
+
+/// What the SDM says that ECREATE adds to the measurement.
+pub fn ecreate_record(secs: &Secs) -> Vec<u8> {
+    let (frame_size, size) = (secs.ssa_frame_size.to_le_bytes(), secs.size.to_le_bytes());
+    [&b"ECREATE\0"[..], &frame_size, &size, &[0; 44]].concat()
+}
+
+pub fn eadd_record(offset: u64, secinfo: &SecInfo) -> Vec<u8> {
+    [
+        &b"EADD\0\0\0\0"[..],
+        &offset.to_le_bytes(),
+        &secinfo.as_bytes()[..48],
+    ]
+    .concat()
 }
 
 pub fn secs() -> Secs {
@@ -88,15 +113,9 @@ pub fn sign(sigstruct: &mut SigStruct) {
 
 impl Rig {
     pub fn new() -> Self {
-        let capabilities = Capabilities {
-            xfrm: 0x2ff,
-            modes: Mode::GuestUser.bit() | Mode::Privileged.bit(),
-            linear_address_bits: 48,
-        };
-        // Whatever was in the region before must not reach an enclave.
-        let epc = frames(PAGES, 0xdead_dead_dead_dead);
+        let epc = frames(PAGES, LEFTOVER).leak();
         Self {
-            sgx: Sgx::new(Epc::new(EPC, epc, frames(1, 0)), capabilities),
+            sgx: Sgx::new(Epc::new(EPC, epc, frames(1, 0).leak()), CAPABILITIES),
             frames: epc,
             next: AtomicU64::new(EPC),
         }
@@ -118,28 +137,19 @@ impl Rig {
     }
 
     pub fn write(&self, physical: u64, bytes: &[u8]) {
-        for (word, bytes) in self.frame(physical).iter().zip(bytes.as_chunks().0) {
-            word.store(u64::from_le_bytes(*bytes), Relaxed);
-        }
+        fill(self.frame(physical), bytes);
     }
 
     pub fn create(&self, secs: &Secs) -> Enclave<'_> {
         let page = self.fresh();
         self.sgx.ecreate(page, secs).unwrap();
-        let mut log = [
-            &b"ECREATE\0"[..],
-            &secs.ssa_frame_size.to_le_bytes(),
-            &secs.size.to_le_bytes(),
-        ]
-        .concat();
-        log.resize(64, 0);
         Enclave {
             rig: self,
             secs: page,
             values: *secs,
             pages: vec![],
             tables: vec![],
-            log,
+            log: ecreate_record(secs),
         }
     }
 
@@ -224,14 +234,7 @@ impl Enclave<'_> {
         self.with_tables(|| sgx.eadd(secs, page, address, &secinfo, content, measure))?;
         self.pages.push((address, page));
         let offset = address - self.values.base;
-        self.log.extend(
-            [
-                &b"EADD\0\0\0\0"[..],
-                &offset.to_le_bytes(),
-                &secinfo.as_bytes()[..48],
-            ]
-            .concat(),
-        );
+        self.log.extend(eadd_record(offset, &secinfo));
         for (chunk, offset) in content
             .chunks(256)
             .zip((offset..).step_by(256))

@@ -1,0 +1,60 @@
+//! Linux's RAM, and the rest of what the hypercalls need of a machine.
+
+use std::cell::RefCell;
+use std::ops::Range;
+
+use motte_abi::settings::Mode;
+use motte_abi::sgx::Rights;
+use motte_sgx::{Failure, Host, PagingKey};
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+use crate::rig::PAGE;
+
+/// Where a request's structure goes, and the page that it names.
+pub const REQUEST: u64 = 0x10_0000;
+pub const CONTENT: u64 = REQUEST + PAGE;
+const RAM_SIZE: usize = 2 * PAGE as usize;
+
+pub struct Linux {
+    pub ram: RefCell<[u8; RAM_SIZE]>,
+    key: PagingKey,
+}
+
+impl Default for Linux {
+    fn default() -> Self {
+        Self {
+            ram: RefCell::new([0; RAM_SIZE]),
+            key: PagingKey::new([7; 32]),
+        }
+    }
+}
+
+fn span(address: u64, size: usize) -> Result<Range<usize>, Failure> {
+    let start = address.wrapping_sub(REQUEST) as usize;
+    let end = start.checked_add(size).filter(|&end| end <= RAM_SIZE);
+    Ok(start..end.ok_or(Failure::INVALID)?)
+}
+
+impl Host for Linux {
+    fn is_ram(&self, address: u64, size: usize) -> bool {
+        span(address, size).is_ok()
+    }
+
+    fn read<T: FromBytes + IntoBytes>(&self, address: u64) -> Result<T, Failure> {
+        Ok(T::read_from_bytes(&self.ram.borrow()[span(address, size_of::<T>())?]).unwrap())
+    }
+
+    fn write<T: IntoBytes + Immutable>(&self, address: u64, value: &T) -> Result<(), Failure> {
+        self.ram.borrow_mut()[span(address, size_of::<T>())?].copy_from_slice(value.as_bytes());
+        Ok(())
+    }
+
+    /// As in EPT.
+    fn page_bits(&self, _: Mode, rights: Rights) -> u64 {
+        rights.bits().into()
+    }
+
+    fn with_paging_key<T>(&self, work: impl FnOnce(&PagingKey) -> T) -> Option<T> {
+        Some(work(&self.key))
+    }
+}
