@@ -1,13 +1,13 @@
 //! What Linux may learn of an enclave: EDBGRD, EDBGWR and its public description.
 
 use core::mem::offset_of;
-use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 
 use motte_abi::sgx::{Attributes, ErrorCode, Tcs};
 use motte_abi::status::EnclaveStatus;
 use zerocopy::FromZeros;
 
+use crate::atomic::AtomicU64;
 use crate::enclave::{CHILDREN, EVICTED, IDENTITY, Locked, SHAPE, TABLES};
 use crate::epc::{Kind, PAGE, Slot};
 use crate::{Failure, Sgx, require};

@@ -1,13 +1,13 @@
 //! What the monitor keeps in a SECS page, and the locks around it.
 
 use core::ops::Deref;
-use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use motte_abi::settings::ReportedSettings;
 use motte_abi::sgx::ErrorCode;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
+use crate::atomic::AtomicU64;
 use crate::epc::{Epc, EpcPage, Kind, PAGE, Slot, State};
 use crate::keys::Identity;
 use crate::measure::Measurer;

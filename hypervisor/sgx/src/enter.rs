@@ -5,8 +5,9 @@ use core::mem::offset_of;
 use motte_abi::leaf::Gate;
 use motte_abi::settings::HostMemory;
 use motte_abi::sgx::{GprSgx, Tcs};
-use motte_abi::x86::{Access, Exception, Frame, Registers, SegmentBases, is_canonical, rflags};
+use motte_abi::x86::{Access, Exception, Registers, SegmentBases, is_canonical, rflags};
 
+use crate::atomic::Frame;
 use crate::enclave::{Enclave, Phase, SHAPE};
 use crate::epc::{Kind, PAGE, Slot};
 use crate::thread::{Caller, GPR_OFFSET, MAX_RECORDS, SSA_COUNTS, Seat, TCS, Thread};

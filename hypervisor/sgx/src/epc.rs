@@ -1,15 +1,15 @@
 //! Enclave memory, and the map that says who owns each page of it (the EPCM).
 
 use core::marker::PhantomData;
-use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use motte_abi::PAGE_SIZE;
 use motte_abi::sgx::Rights;
-use motte_abi::x86::{FRAME_MASK, Frame};
+use motte_abi::x86::FRAME_MASK;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::Failure;
+use crate::atomic::{AtomicU64, Frame};
 
 pub(crate) const PAGE: u64 = PAGE_SIZE as u64;
 

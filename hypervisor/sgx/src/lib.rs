@@ -9,6 +9,7 @@
 #![forbid(unsafe_code)]
 
 mod accept;
+pub mod atomic;
 mod build;
 mod debug;
 mod enclave;
@@ -27,12 +28,13 @@ mod requests;
 mod signature;
 mod thread;
 
-use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use core::sync::atomic::Ordering::Relaxed;
 
 use motte_abi::hypercall;
 use motte_abi::sgx::{Attributes, ErrorCode, Secs};
 
 pub use accept::Outcome;
+use atomic::AtomicU64;
 pub use enclave::Shape;
 pub use enter::Denied;
 pub use epc::Epc;
@@ -102,7 +104,7 @@ pub struct Sgx<'a> {
 const SHUT_DOWN: u64 = u64::MAX;
 
 impl<'a> Sgx<'a> {
-    pub const fn new(epc: Epc<'a>, capabilities: Capabilities) -> Self {
+    pub fn new(epc: Epc<'a>, capabilities: Capabilities) -> Self {
         Self {
             epc,
             capabilities,

@@ -5,13 +5,13 @@
 //! holds just its frame and its rights, in bits that every format ignores. The leaf of an
 //! evicted page holds its version in place of a frame.
 
-use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use motte_abi::hypercall::Error;
 use motte_abi::sgx::Rights;
 use motte_abi::x86::FRAME_MASK;
 
+use crate::atomic::AtomicU64;
 use crate::enclave::{
     CHILDREN, Enclave, GRANTS, Locked, ROOT, SHAPE, SPARE_COUNT, SPARE_HEAD, TABLES,
 };

@@ -4,7 +4,6 @@
 //! the page map's leaf, which thereby names the only ciphertext that can return to that address.
 //! So there are no version arrays.
 
-use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 
 use chacha20poly1305::{AeadInOut, ChaCha20Poly1305, KeyInit, Nonce};
@@ -12,6 +11,7 @@ use motte_abi::PAGE_SIZE;
 use motte_abi::hypercall::{Reload, Seal};
 use motte_abi::sgx::ErrorCode;
 
+use crate::atomic::AtomicU64;
 use crate::enclave::{EVICTED, Locked};
 use crate::epc::{Kind, Slot, State};
 use crate::page_map::MAX_VERSION;

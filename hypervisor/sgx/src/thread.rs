@@ -5,9 +5,10 @@ use core::mem::offset_of;
 use motte_abi::PAGE_SIZE;
 use motte_abi::settings::Settings;
 use motte_abi::sgx::{GprSgx, Rights, Tcs};
-use motte_abi::x86::{Access, Exception, FRAME_MASK, Frame, SegmentBases, page_fault};
+use motte_abi::x86::{Access, Exception, FRAME_MASK, SegmentBases, page_fault};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
+use crate::atomic::Frame;
 use crate::enclave::{Enclave, GENERATION, ROOT, Shape};
 use crate::epc::{EpcPage, PAGE, Slot, State};
 

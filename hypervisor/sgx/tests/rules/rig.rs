@@ -1,13 +1,13 @@
 //! A machine with a small EPC, and a driver that builds enclaves on it.
 
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use crypto_bigint::U3072;
 use motte_abi::hypercall::Error;
 use motte_abi::settings::{Mode, Pins};
 use motte_abi::sgx::*;
-use motte_abi::x86::{Frame, Registers};
+use motte_abi::x86::Registers;
+use motte_sgx::atomic::{AtomicU64, Frame};
 use motte_sgx::{Capabilities, Epc, Failure, Sgx, Thread, Wishes};
 use sha2::{Digest, Sha256};
 use zerocopy::{FromZeros, IntoBytes};

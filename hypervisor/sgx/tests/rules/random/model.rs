@@ -194,7 +194,7 @@ impl Model {
                 self.enclaves.insert(target, Enclave::default());
             }
             Step::Donate { secs, target } => {
-                drop(self.receiver(secs, target)?.tables.insert(target))
+                self.receiver(secs, target)?.tables.insert(target);
             }
             Step::Add {
                 secs,

@@ -1,0 +1,114 @@
+//! Entries racing with removal, eviction and destruction, in every order that loom can produce
+//! with two preemptions, and with every value that the memory model lets a load see.
+
+extern crate motte_sgx_loom as motte_sgx;
+
+#[allow(dead_code)]
+#[path = "../tests/rules/rig.rs"]
+mod rig;
+
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
+
+use motte_abi::x86::Access;
+use motte_sgx::{PagingKey, Thread};
+use rig::*;
+
+const SECRET: u64 = 0x5ec2_e700_5ec2_e700;
+
+/// The standard enclave, with the secret in its data page.
+#[derive(Clone, Copy)]
+struct Scene {
+    rig: &'static Rig,
+    enclave: &'static Enclave<'static>,
+}
+
+impl Scene {
+    fn enter(self) -> Option<Thread<'static>> {
+        let tcs = self.enclave.at(TCS);
+        self.rig.sgx.eenter(tcs, XCR0, &mut caller()).ok()
+    }
+
+    /// A CPU that has the page in its TLB uses it as long as the generation is the first.
+    fn use_the_page(self) -> bool {
+        self.enter().is_some_and(|thread| {
+            let is_mapped = thread.explain_fault(DATA, Access::Read).is_none();
+            if is_mapped || thread.generation() == 0 {
+                let word = &self.rig.frame(self.enclave.at(DATA))[0];
+                assert_eq!(word.load(Relaxed), SECRET, "the page went under a thread");
+            }
+            is_mapped
+        })
+    }
+}
+
+/// Runs the two on different CPUs. Each must succeed in some orders and fail in others.
+fn race(first: fn(Scene) -> bool, second: fn(Scene) -> bool) {
+    let seen: &[[AtomicU32; 2]; 2] = Box::leak(Box::default());
+    let mut explorer = loom::model::Builder::new();
+    (explorer.max_branches, explorer.preemption_bound) = (60_000, Some(2));
+    explorer.check(move || {
+        let spawn = |work: Box<dyn FnOnce() + Send>| {
+            let builder = loom::thread::Builder::new().stack_size(1 << 17);
+            builder.spawn(work).unwrap()
+        };
+        let play = move || {
+            let rig: &Rig = Box::leak(Box::new(Rig::new()));
+            let enclave: &Enclave = Box::leak(Box::new(rig.running(&secs())));
+            rig.write(enclave.at(DATA), &SECRET.to_le_bytes());
+            let run = move |cpu: usize| {
+                let succeeded = [first, second][cpu](Scene { rig, enclave });
+                seen[cpu][usize::from(succeeded)].fetch_add(1, Relaxed);
+            };
+            let other = spawn(Box::new(move || run(1)));
+            run(0);
+            other.join().unwrap();
+        };
+        spawn(Box::new(play)).join().unwrap();
+    });
+    let counts = seen.as_flattened().iter();
+    assert!(
+        counts
+            .map(|count| count.load(Relaxed))
+            .all(|count| count > 0),
+        "{seen:?}"
+    );
+}
+
+#[test]
+fn a_tcs_has_one_thread() {
+    let stay = |scene: Scene| scene.enter().map(std::mem::forget).is_some();
+    race(stay, |scene| {
+        let entered = scene.enter().map(std::mem::forget).is_some();
+        let status = scene.rig.sgx.describe(scene.enclave.secs).unwrap();
+        assert!(status.threads_inside <= 1);
+        entered
+    });
+}
+
+#[test]
+fn no_page_is_removed_under_a_thread() {
+    race(Scene::use_the_page, |Scene { rig, enclave }| {
+        rig.sgx.eremove(enclave.at(DATA)).is_ok()
+    });
+}
+
+#[test]
+fn no_page_is_evicted_under_a_thread() {
+    race(Scene::use_the_page, |Scene { rig, enclave }| {
+        let key = PagingKey::new([7; 32]);
+        rig.sgx.pause(enclave.secs, true).unwrap();
+        let evicted = rig.sgx.evict(&key, enclave.at(DATA), &mut [0; 4096]);
+        rig.sgx.pause(enclave.secs, false).unwrap();
+        evicted.is_ok()
+    });
+}
+
+#[test]
+fn no_thread_enters_an_enclave_that_is_being_destroyed() {
+    race(Scene::use_the_page, |Scene { rig, enclave }| {
+        let pages = [TCS, CODE, SSA, SSA + PAGE, DATA].map(|address| enclave.at(address));
+        let mut frames = pages.iter().chain(&enclave.tables).chain([&enclave.secs]);
+        frames.all(|&frame| rig.sgx.eremove(frame).is_ok())
+    });
+}
