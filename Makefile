@@ -26,6 +26,16 @@ LINTS :=
 # Crates that cannot be built for the host. Their own build.mk tests and lints them.
 BARE_CRATES :=
 
+# $(call fuzz,FOLDER,TARGET) runs a target of FOLDER/fuzz for FUZZ_SECONDS, on the corpus in
+# $(FUZZ)/TARGET. libFuzzer needs only coverage counters, which the stable compiler can add.
+FUZZ := $(BUILD)/fuzz
+FUZZ_SECONDS ?= 60
+FUZZ_FLAGS := --cfg fuzzing -Cpasses=sancov-module -Coverflow-checks \
+	$(addprefix -Cllvm-args=-sanitizer-coverage-,level=4 inline-8bit-counters pc-table trace-compares)
+fuzz = mkdir -p $(FUZZ)/$(2) && RUSTFLAGS='$(FUZZ_FLAGS)' cargo run --quiet --locked --release \
+	--target x86_64-unknown-linux-gnu --target-dir $(FUZZ)/cargo --manifest-path $(1)/fuzz/Cargo.toml \
+	--bin $(2) -- $(FUZZ)/$(2) -timeout=20 -max_total_time=$(FUZZ_SECONDS) -artifact_prefix=$(FUZZ)/$(2)-
+
 # make would expand the text of `make demo SQL=...` in order to export it.
 unexport SQL
 

@@ -63,20 +63,14 @@ test-attestation: system-test-files test-reproducible
 test-reproducible: $(BUILD)/lib/motte/monitor.bin
 	@attestation/reproduce.sh $<
 
-VERIFIER_FUZZ := $(BUILD)/fuzz/verifier
 VERIFIER_SAMPLES := attestation/verifier/tests/samples/1
 
 # Each parser in turn, for FUZZ_SECONDS. The event log starts where the sample's does.
 .PHONY: fuzz-attestation
 fuzz-attestation:
-	@install -D -m 644 -t $(VERIFIER_FUZZ)/quote $(VERIFIER_SAMPLES)/quote.bin
-	@install -D -m 644 -t $(VERIFIER_FUZZ)/policy $(VERIFIER_SAMPLES)/policy.toml
-	@mkdir -p $(VERIFIER_FUZZ)/event_log && quote=$(VERIFIER_SAMPLES)/quote.bin && \
+	@install -D -m 644 -t $(FUZZ)/quote $(VERIFIER_SAMPLES)/quote.bin
+	@install -D -m 644 -t $(FUZZ)/policy $(VERIFIER_SAMPLES)/policy.toml
+	@mkdir -p $(FUZZ)/event_log && quote=$(VERIFIER_SAMPLES)/quote.bin && \
 		signature=$$(grep -abo 'Spec ID Event03' $$quote | cut -d: -f1) && \
-		tail -c +$$((signature - 31)) $$quote | head -c -172 >$(VERIFIER_FUZZ)/event_log/sample
-	@for parser in quote event_log policy; do \
-		RUSTFLAGS='--cfg fuzzing -Cpasses=sancov-module $(addprefix -Cllvm-args=-sanitizer-coverage-,level=4 inline-8bit-counters pc-table)' \
-		cargo run --quiet --locked --release --target x86_64-unknown-linux-gnu --target-dir $(VERIFIER_FUZZ)/cargo \
-			--manifest-path attestation/verifier/fuzz/Cargo.toml --bin $$parser -- $(VERIFIER_FUZZ)/$$parser \
-			-timeout=5 -max_total_time=$(FUZZ_SECONDS) -artifact_prefix=$(VERIFIER_FUZZ)/ || exit; \
-	done
+		tail -c +$$((signature - 31)) $$quote | head -c -172 >$(FUZZ)/event_log/sample
+	@for parser in quote event_log policy; do $(call fuzz,attestation/verifier,$$parser) || exit; done

@@ -26,3 +26,7 @@ $(MONITOR): $(BARE_SYSROOT)/flag Cargo.lock $(shell find abi hypervisor -type f)
 
 lint-monitor: $(BARE_SYSROOT)/flag
 	@$(call monitor_cargo,clippy) -- -D warnings
+
+.PHONY: fuzz-hypercalls
+fuzz-hypercalls:
+	@$(call fuzz,hypervisor/sgx,hypercalls) -len_control=0 -max_len=3000

@@ -11,15 +11,8 @@ $(EDGER8R): sdk/edger8r/Cargo.toml $(shell find sdk/edger8r/src sdk/text/src -na
 .PHONY: edger8r
 edger8r: $(EDGER8R)
 
-# libFuzzer needs only coverage counters, which the stable compiler can add.
-EDL_FUZZ := $(BUILD)/fuzz/edl
-FUZZ_SECONDS ?= 60
-
 .PHONY: fuzz-edl
 fuzz-edl:
-	@install -D -m 644 -t $(EDL_FUZZ)/corpus sdk/include/*.edl
-	@sed '/^#/d; /^ *from /d; s/ROWS\|COLUMNS/2/g' tests/programs/edl/edl.edl >$(EDL_FUZZ)/corpus/all.edl
-	@RUSTFLAGS='--cfg fuzzing -Cpasses=sancov-module $(addprefix -Cllvm-args=-sanitizer-coverage-,level=4 inline-8bit-counters pc-table trace-compares)' \
-		cargo run --quiet --locked --release --target x86_64-unknown-linux-gnu --target-dir $(EDL_FUZZ)/cargo \
-		--manifest-path sdk/edger8r/fuzz/Cargo.toml -- $(EDL_FUZZ)/corpus -timeout=5 \
-		-max_total_time=$(FUZZ_SECONDS) -artifact_prefix=$(EDL_FUZZ)/
+	@install -D -m 644 -t $(FUZZ)/edl sdk/include/*.edl
+	@sed '/^#/d; /^ *from /d; s/ROWS\|COLUMNS/2/g' tests/programs/edl/edl.edl >$(FUZZ)/edl/all.edl
+	@$(call fuzz,sdk/edger8r,edl)

@@ -17,13 +17,7 @@ $(TEST_SIGNING_KEY):
 .PHONY: sign
 sign: $(SGX_SIGN)
 
-# `make fuzz-configuration` and `make fuzz-elf`; sdk/edger8r/build.mk sets FUZZ_SECONDS.
-SIGN_FUZZ_FLAGS := --cfg fuzzing -Cpasses=sancov-module -Coverflow-checks \
-	$(patsubst %,-Cllvm-args=-sanitizer-coverage-%,level=4 inline-8bit-counters pc-table trace-compares)
-
 .PHONY: fuzz-configuration fuzz-elf
 fuzz-configuration fuzz-elf: fuzz-%:
-	@install -D -m 644 -t $(BUILD)/fuzz/$*/corpus sdk/sign/tests/data/*
-	@RUSTFLAGS='$(SIGN_FUZZ_FLAGS)' cargo run --quiet --release --target x86_64-unknown-linux-gnu \
-		--target-dir $(BUILD)/fuzz/sign --manifest-path sdk/sign/fuzz/Cargo.toml --bin $* -- \
-		$(BUILD)/fuzz/$*/corpus -timeout=5 -max_total_time=$(FUZZ_SECONDS) -artifact_prefix=$(BUILD)/fuzz/$*/
+	@install -D -m 644 -t $(FUZZ)/$* sdk/sign/tests/data/*
+	@$(call fuzz,sdk/sign,$*)

@@ -1,6 +1,6 @@
 # The system tests; docs/testing.md describes them.
 
-.PHONY: system-test-files test-system test-intel
+.PHONY: system-test-files test-system test-intel soak
 
 .SECONDEXPANSION:
 system-test-files: all $$(SYSTEM_TEST_FILES)
@@ -11,3 +11,7 @@ test-system: system-test-files
 
 test-intel: system-test-files
 	@TEST_SLOWNESS=10 tests/system/run.sh --cpu intel -- +full +modes
+
+SOAK_SECONDS ?= 1800
+soak: system-test-files
+	@VERBOSE=1 tests/system/run.sh --cpus 4 --epc 16M -- random-requests:100000 soak:$(SOAK_SECONDS)

@@ -45,3 +45,13 @@ launch_again() {
     # shellcheck disable=SC2086 # a list of options
     motte launch --development ${MOTTE_VM_LAUNCH#--development}
 }
+
+# After cpu_probe.ko, loaded with send_nmis=1, has been removed.
+expect_each_nmi_once() {
+    read -r sent received <<END
+$(dmesg | sed -n 's/.*NMIs: \([0-9]*\) sent, \([0-9]*\) received/\1 \2/p' | tail -n 1)
+END
+    echo "$sent NMIs"
+    [ "$sent" -gt 0 ] || fail "no NMI was sent"
+    expect_equal "the number of NMIs received" "$received" "$sent"
+}

@@ -9,10 +9,4 @@ status=0
 calls/app || status=$?
 rmmod cpu_probe
 expect_equal "the application's status" "$status" 0
-
-read -r sent received <<END
-$(dmesg | sed -n 's/.*NMIs: \([0-9]*\) sent, \([0-9]*\) received/\1 \2/p' | tail -n 1)
-END
-echo "$sent NMIs"
-[ "$sent" -gt 0 ] || fail "no NMI was sent"
-expect_equal "the number of NMIs received" "$received" "$sent"
+expect_each_nmi_once

@@ -46,7 +46,8 @@ impl<'a> Ledger<'a> {
     }
 
     fn fingerprint(&self) -> u64 {
-        let words = self.memory.as_flattened().iter();
+        let owned = self.frames.keys().map(|&frame| self.frame(frame));
+        let words = owned.chain(self.memory.last()).flatten();
         words.fold(0, |sum, word| {
             (sum.rotate_left(1)).wrapping_add(word.load(Relaxed))
         })
