@@ -73,6 +73,29 @@ pub const PROTECT_BATCH: u64 = 512;
 /// Lets Linux use EMODT on the page, though the enclave is resident.
 pub const CONSENT: u64 = 1 << 3;
 
+/// Inside an enclave. From now on, the exceptions whose bits are set in RBX make no asynchronous
+/// exit. The monitor fills in the [`FaultRecord`] at RDX, and this thread goes on at RCX with DF
+/// and AC clear. Both lie in the enclave, the record within a page, and the vectors are among
+/// [`OWNABLE_EXCEPTIONS`], or the leaf raises #GP.
+///
+/// These exit all the same: any exception with CSSA above 0, with DBGOPTIN, with the record still
+/// in use, or outside a P-enclave's ring 0; a page fault outside the enclave's range; and a fault
+/// on a missing page, unless the enclave is resident and the access was not a leaf's.
+pub const LAND_EXCEPTIONS: u32 = 0x4d04;
+
+crate::plain_data! {
+    /// An exception for [`LAND_EXCEPTIONS`], with the registers that landing changes or needs.
+    pub struct FaultRecord: 48 {
+        pub rax: u64,
+        pub rip: u64,
+        pub rflags: u64,
+        /// As in GPRSGX, whatever the MISCSELECT. The record is in use until this is cleared.
+        pub exit_info: u64,
+        pub error_code: u64,
+        pub address: u64,
+    }
+}
+
 /// #DE, #BP, #OF, #BR, #UD, #NM, #TS, #NP, #SS, #GP, #PF, #MF and #XM. #DB and #AC stay
 /// with the monitor because their delivery can loop inside the CPU with interrupts off.
 pub const OWNABLE_EXCEPTIONS: u32 = 0b1001_0111_1100_1111_1001;

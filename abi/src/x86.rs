@@ -35,11 +35,13 @@ pub mod rflags {
     pub const ZF: u64 = 1 << 6;
     pub const TF: u64 = 1 << 8;
     pub const IF: u64 = 1 << 9;
+    pub const DF: u64 = 1 << 10;
     pub const RF: u64 = 1 << 16;
+    pub const AC: u64 = 1 << 18;
     /// CF, PF, AF, ZF, SF and OF.
     pub const STATUS: u64 = 0x8d5;
     /// What ERESUME restores: the status flags, DF, NT, RF, AC and ID.
-    pub const USER: u64 = STATUS | 1 << 10 | 1 << 14 | RF | 1 << 18 | 1 << 21;
+    pub const USER: u64 = STATUS | DF | 1 << 14 | RF | AC | 1 << 21;
 }
 
 pub mod vector {

@@ -50,4 +50,13 @@ impl GprSgx {
     pub const EXIT_VALID: u32 = 1 << 31;
     pub const EXIT_HARDWARE: u32 = 3 << 8;
     pub const EXIT_SOFTWARE: u32 = 6 << 8;
+
+    /// A valid EXITINFO.
+    pub const fn exit_info(vector: u8) -> u32 {
+        let kind = match vector {
+            crate::x86::vector::BP => Self::EXIT_SOFTWARE,
+            _ => Self::EXIT_HARDWARE,
+        };
+        Self::EXIT_VALID | kind | vector as u32
+    }
 }

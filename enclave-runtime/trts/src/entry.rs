@@ -10,12 +10,13 @@ use core::mem::offset_of;
 use motte_abi::call::{Status, command, exit};
 use motte_abi::layout::{CONTROL_PAGE_BELOW_TCS, GlobalData};
 use motte_abi::leaf::{EEXIT, Gate};
+use motte_abi::x86::rflags;
 
 use crate::leaf::GATE;
 use crate::{address_of, ecall, exception, start, thread::Thread};
 
 /// The direction and alignment-check flags, which compiled code takes to be clear.
-pub const CLEAR_FLAGS: u64 = 1 << 10 | 1 << 18;
+pub const CLEAR_FLAGS: u64 = rflags::DF | rflags::AC;
 /// The low half of an XSAVE mask for all state but PKRU, which holds rights and no data.
 pub const SCRUBBED_STATE: u32 = !(1 << 9);
 pub static DEFAULT_MXCSR: u32 = 0x1f80;

@@ -1,10 +1,11 @@
 //! The way from an exception to the enclave's handlers, and back.
 //!
 //! It starts with a description in the thread's [`Landing`] and a jump to
-//! `motte_exception_landing`. A P-enclave's own IDT does both. Otherwise the host enters with
-//! CSSA 1, and [`redirect`] arranges them for ERESUME. The landing code saves all registers on the
-//! thread's own stack, runs the handlers and continues at the context that they leave. Handlers
-//! thus run with CSSA 0: they can make OCALLs and raise exceptions of their own.
+//! `motte_exception_landing`. The monitor does both, or a P-enclave's own IDT. For what Linux must
+//! see first, and in simulation, the host enters with CSSA 1, and [`redirect`] arranges them for
+//! ERESUME. The landing code saves all registers on the thread's own stack, runs the handlers and
+//! continues at the context that they leave. Handlers thus run with CSSA 0: they can make OCALLs
+//! and raise exceptions of their own.
 
 use core::arch::global_asm;
 use core::cell::Cell;
@@ -13,9 +14,9 @@ use core::ops::Range;
 use core::sync::atomic::{Ordering, compiler_fence};
 
 use motte_abi::call::{CpuContext, Status, command};
-use motte_abi::leaf::{Gate, OWN_EXCEPTIONS};
+use motte_abi::leaf::{FaultRecord, Gate, LAND_EXCEPTIONS, OWN_EXCEPTIONS};
 use motte_abi::sgx::{ExInfo, GprSgx};
-use motte_abi::x86::vector::{GP, PF};
+use motte_abi::x86::vector::{BP, DE, GP, MF, PF, UD, XM};
 
 use crate::entry::{self, DEFAULT_MXCSR, SCRUBBED_STATE};
 use crate::privileged::{self, user};
@@ -43,7 +44,7 @@ pub struct ExceptionInfo {
 }
 
 /// An exception on its way to the stack, and what the code needs to take it there before it has a
-/// register to compute with.
+/// register to compute with. It starts with a [`FaultRecord`].
 #[repr(C)]
 pub struct Landing {
     pub rax: Cell<u64>,
@@ -62,6 +63,14 @@ pub struct Landing {
     entry_code: [Cell<usize>; 2],
 }
 
+const _: () = assert!(
+    offset_of!(Landing, exit_info) == offset_of!(FaultRecord, exit_info)
+        && offset_of!(Landing, is_busy) == size_of::<FaultRecord>()
+);
+
+/// The exceptions that SGX reports to an enclave whatever its MISCSELECT, but for #DB and #AC.
+pub const ALWAYS_REPORTED: u32 = 1 << DE | 1 << BP | 1 << UD | 1 << MF | 1 << XM;
+
 const ABOVE_XSAVE: usize = RED_ZONE + PARKING;
 
 impl Landing {
@@ -74,6 +83,13 @@ impl Landing {
         self.highest_rsp.set(stack.end);
         self.entry_code[0].set(code.start);
         self.entry_code[1].set(code.end);
+        if !crate::SIMULATION {
+            let vectors = (ALWAYS_REPORTED | 1 << GP | 1 << PF) as usize;
+            let record = core::ptr::from_ref(self).expose_provenance();
+            let rip = address_of!("motte_exception_landing");
+            // SAFETY: the record lasts as long as the TCS, and its fields are cells.
+            unsafe { leaf::enclu([LAND_EXCEPTIONS as usize, vectors, rip, record]) };
+        }
     }
 }
 
@@ -172,6 +188,13 @@ fn stop_ring_3(saved: &mut GprSgx) -> Result<(), Status> {
     Ok(())
 }
 
+/// Whether the handlers of `sgx_register_exception_handler` are to see an exception.
+fn is_reported(thread: &Thread, vector: u8) -> bool {
+    !matches!(vector, GP | PF)
+        || leaf::identity().has_exception_info
+        || thread.ring0.owned.get() >> vector & 1 != 0
+}
+
 /// Completes `info`, which has its general registers and XSAVE area. Returns only if a handler has
 /// dealt with the exception.
 unsafe extern "C" fn handle(info: *mut ExceptionInfo) {
@@ -205,7 +228,8 @@ unsafe extern "C" fn handle(info: *mut ExceptionInfo) {
             as u64;
         compiler_fence(Ordering::SeqCst);
         landing.is_busy.set(false);
-        privileged::handles(thread, info) || handlers::run(info)
+        landing.exit_info.set(0);
+        privileged::handles(thread, info) || (is_reported(thread, vector) && handlers::run(info))
     };
     if !is_handled {
         thread.unhandled.set(info);
@@ -236,7 +260,8 @@ global_asm!(
     .global motte_exception_landing, motte_exception_refused
     .hidden motte_exception_landing, motte_exception_refused
 
-    // A last fault, which must reach the host even if the thread has an IDT.
+    // A last fault, which must reach the host even if the thread has an IDT. The monitor does not
+    // land it, because EXITINFO is still set.
 .Lrefuse:
     cmp dword ptr fs:[{owned}], 0
     je .Ldisowned

@@ -5,7 +5,7 @@ use motte_abi::leaf::{self, Gate, PF_SGX};
 use motte_abi::settings::Mode;
 use motte_abi::x86::{Access, Exception, page_fault, rflags, vector};
 use motte_hal::{Application, Cpu, EnclaveMode, Exit, Miss, Privileged, Space};
-use motte_sgx::{Denied, Outcome, Thread};
+use motte_sgx::{Denied, Origin, Outcome, Thread};
 
 use crate::Monitor;
 use crate::counters::{Event, Tally};
@@ -146,8 +146,9 @@ impl Stay<'_, '_> {
                 Exit::Exception(exception) => self.exception(exception),
                 Exit::Cpuid => Err(Exception::UD.into()),
                 Exit::ReadMsr | Exit::WriteMsr | Exit::Port(_) => Err(Exception::GP.into()),
-                // The enclave's own handlers cannot help with these two.
+                // A P-enclave's own IDT cannot help with these two.
                 Exit::NestedFault { address, access } => match self.refused(address, access) {
+                    Some(exception) if self.lands(exception, exit) => Ok(()),
                     Some(exception) => return exception.into(),
                     None => self.refresh(),
                 },
@@ -158,9 +159,29 @@ impl Stay<'_, '_> {
                 Err(Departure::Exception(exception)) if self.owns(exception) => {
                     self.cpu.reflect(exception)
                 }
+                Err(Departure::Exception(exception)) if self.lands(exception, exit) => {}
                 Err(departure) => return departure,
             }
         }
+    }
+
+    /// Hands the exception that `exit` led to straight to the enclave, if it has asked for that.
+    #[inline(never)]
+    fn lands(&mut self, exception: Exception, exit: Exit) -> bool {
+        let origin = match exit {
+            Exit::NestedFault { .. } => Origin::Instruction,
+            Exit::Exception(raised) if raised.vector == vector::PF => Origin::Instruction,
+            _ => Origin::Leaf,
+        };
+        !self.is_confined()
+            && (self.thread)
+                .land(self.cpu.registers, exception, origin)
+                .is_some()
+    }
+
+    /// Whether the code that exited is confined by a P-enclave, rather than part of its kernel.
+    fn is_confined(&self) -> bool {
+        self.privileged.is_some() && !self.cpu.is_in_ring_0()
     }
 
     fn owns(&self, exception: Exception) -> bool {
@@ -227,7 +248,7 @@ impl Stay<'_, '_> {
     #[inline]
     fn leaf(&mut self) -> Result<(), Departure> {
         // Otherwise code that a P-enclave confines could ask for its keys.
-        if self.privileged.is_some() && !self.cpu.is_in_ring_0() {
+        if self.is_confined() {
             return Err(Exception::UD.into());
         }
         if self.cpu.registers.gprs.rax as u32 == leaf::EEXIT {
@@ -271,6 +292,7 @@ impl Stay<'_, '_> {
                 (gprs.rax, gprs.rbx) = (gate as u64, settings.into());
                 (gprs.rcx, gprs.rdx) = (thread.shape.buffer, thread.shape.buffer_size);
             }
+            (leaf::LAND_EXCEPTIONS, _) => thread.land_exceptions(registers)?,
             (leaf::PRIVILEGED_INFO, Some(_)) => {
                 gprs.rbx = machine.enclave_window();
                 gprs.rcx = machine.enclave_window() + thread.shape.buffer_offset();

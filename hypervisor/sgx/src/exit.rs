@@ -98,9 +98,8 @@ impl Thread<'_> {
         use vector::{AC, BP, BR, DB, DE, GP, MF, PF, UD, XM};
         let wants_exinfo =
             || self.seat.enclave.secs.get(IDENTITY).misc_select & Secs::MISC_EXINFO != 0;
-        let exit_type = match exception.vector {
-            BP => GprSgx::EXIT_SOFTWARE,
-            DE | DB | BR | UD | MF | AC | XM => GprSgx::EXIT_HARDWARE,
+        match exception.vector {
+            DE | DB | BP | BR | UD | MF | AC | XM => {}
             GP | PF if wants_exinfo() => {
                 let info = ExInfo {
                     address: exception.address,
@@ -109,10 +108,9 @@ impl Thread<'_> {
                 };
                 self.gpr_page
                     .set(Slot::at(GPR_OFFSET - size_of::<ExInfo>()), &info);
-                GprSgx::EXIT_HARDWARE
             }
             _ => return 0,
-        };
-        GprSgx::EXIT_VALID | exit_type | u32::from(exception.vector)
+        }
+        GprSgx::exit_info(exception.vector)
     }
 }

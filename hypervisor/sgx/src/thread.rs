@@ -11,12 +11,14 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 use crate::atomic::Frame;
 use crate::enclave::{Enclave, GENERATION, ROOT, Shape};
 use crate::epc::{EpcPage, PAGE, Slot, State};
+use crate::landing::Landing;
 
 pub(crate) const TCS: Slot<Tcs> = Slot::at(0);
 /// CSSA in the low half, NSSA in the high half.
 pub(crate) const SSA_COUNTS: Slot<[u32; 2]> = Slot::at(offset_of!(Tcs, cssa));
 pub(crate) const ASYNCHRONOUS_EXITS: Slot<u64> = Slot::at(TCS.end());
-const THREAD_NOTES: core::ops::Range<usize> = ASYNCHRONOUS_EXITS.end()..1024;
+pub(crate) const LANDING: Slot<Landing> = Slot::at(ASYNCHRONOUS_EXITS.end());
+const THREAD_NOTES: core::ops::Range<usize> = LANDING.end()..1024;
 
 /// How deep exceptions can nest with `buffer` host memory, which needs a record of the
 /// monitor's own beside each SSA frame.

@@ -14,9 +14,9 @@ use core::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize, Ordering};
 use motte_abi::call::Status;
 use motte_abi::leaf::{OWN_EXCEPTIONS, OWNABLE_EXCEPTIONS};
 use motte_abi::settings::Mode;
-use motte_abi::x86::vector::{BP, DE, GP, MF, PF, UD, XM};
+use motte_abi::x86::vector::{GP, PF};
 
-use crate::exception::ExceptionInfo;
+use crate::exception::{ALWAYS_REPORTED, ExceptionInfo};
 use crate::handlers::{CONTINUE_EXECUTION, Handler};
 use crate::{leaf, thread::Thread};
 
@@ -80,7 +80,7 @@ fn own(exceptions: u32) {
 pub fn own_sgx_exceptions() {
     if is_available() {
         let reported = u32::from(leaf::identity().has_exception_info) << GP;
-        own(1 << DE | 1 << BP | 1 << UD | 1 << MF | 1 << XM | reported);
+        own(ALWAYS_REPORTED | reported);
     }
 }
 

@@ -3,6 +3,7 @@
 mod building;
 mod dynamic;
 mod keys;
+mod landing;
 mod ownership;
 mod paging;
 mod random;

@@ -1,0 +1,90 @@
+//! Exceptions that go straight back to the enclave, with no asynchronous exit.
+
+use motte_abi::leaf::{FaultRecord, OWNABLE_EXCEPTIONS, PF_SGX};
+use motte_abi::sgx::GprSgx;
+use motte_abi::x86::{Access, Exception, Registers, rflags, vector};
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+use crate::epc::{PAGE, Slot};
+use crate::require;
+use crate::thread::{LANDING, Thread};
+
+/// Where a thread wants its exceptions. All zero wants none.
+#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub(crate) struct Landing {
+    vectors: u64,
+    rip: u64,
+    record: u64,
+}
+
+/// What raised an exception.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Origin {
+    Instruction,
+    /// A leaf's fault on a missing page is how an enclave asks Linux for it.
+    Leaf,
+}
+
+impl Thread<'_> {
+    /// [`LAND_EXCEPTIONS`](motte_abi::leaf::LAND_EXCEPTIONS).
+    pub fn land_exceptions(&self, registers: &Registers) -> Result<(), Exception> {
+        let landing = Landing {
+            vectors: registers.gprs.rbx,
+            rip: registers.gprs.rcx,
+            record: registers.gprs.rdx,
+        };
+        require(
+            landing.vectors & !u64::from(OWNABLE_EXCEPTIONS) == 0
+                && self.shape.offset(landing.rip).is_some()
+                && self.shape.offset(landing.record).is_some()
+                && landing.record.is_multiple_of(8)
+                && landing.record % PAGE <= PAGE - size_of::<FaultRecord>() as u64,
+            Exception::GP,
+        )?;
+        self.seat.tcs.set(LANDING, &landing);
+        Ok(())
+    }
+
+    /// Sends the thread to its landing code, or changes nothing and returns `None`.
+    pub fn land(
+        &self,
+        registers: &mut Registers,
+        exception: Exception,
+        origin: Origin,
+    ) -> Option<()> {
+        let landing = self.seat.tcs.get(LANDING);
+        let is_debugged = self.shared_flags & rflags::TF != 0;
+        let is_wanted = landing.vectors.checked_shr(exception.vector.into())? & 1 != 0;
+        if !is_wanted || self.cssa != 0 || is_debugged || self.is_for_linux(exception, origin) {
+            return None;
+        }
+        let enclave = self.seat.enclave;
+        let page = enclave
+            .accessible(&self.shape, landing.record, Access::Write)
+            .ok()?;
+        let slot = || Slot::<FaultRecord>::at((landing.record % PAGE) as usize);
+        // Otherwise a fault of the landing code would overwrite the first, and repeat for ever.
+        (page.get(slot()).exit_info == 0).then_some(())?;
+        let record = FaultRecord {
+            rax: registers.gprs.rax,
+            rip: registers.rip,
+            rflags: registers.rflags,
+            exit_info: GprSgx::exit_info(exception.vector).into(),
+            error_code: exception.error_code.into(),
+            address: exception.address,
+        };
+        page.set(slot(), &record);
+        registers.rip = landing.rip;
+        registers.rflags &= !(rflags::DF | rflags::AC | rflags::RF);
+        Some(())
+    }
+
+    /// Whether Linux might mend the fault by supplying a page.
+    fn is_for_linux(&self, exception: Exception, origin: Origin) -> bool {
+        let is_missing = exception.error_code & PF_SGX == 0;
+        exception.vector == vector::PF
+            && (self.shape.offset(exception.address).is_none()
+                || is_missing && (origin == Origin::Leaf || !self.settings.resident))
+    }
+}
