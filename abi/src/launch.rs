@@ -147,6 +147,6 @@ crate::numbered! {
         TpmFailed = 45 => "the TPM failed or gave an answer that makes no sense; `motte log` has its response code; reboot, or update its firmware",
         PcrUsed = 46 => "PCR 13 has been extended since the boot, by an earlier launch or by other software; reboot, and launch from the initramfs",
         BootNotMeasured = 47 => "the firmware did not measure the kernel and its initramfs; boot through UEFI with the TPM enabled, or pass --development",
-        NotApproved = 48 => "the owner has not approved this boot chain, monitor and settings; boot the previous ones, and run `motte approve`",
+        NotApproved = 48 => "the owner has not approved this boot chain, monitor and settings; run `motte setup` and reboot, or see `motte approve`",
     }
 }

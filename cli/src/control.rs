@@ -12,7 +12,7 @@ use motte_abi::status::{EnclaveStatus, LogChunk, Status};
 use zerocopy::FromZeros;
 
 pub const NO_MODULE: &str =
-    "the kernel module is not loaded; load motte.ko, or try Motte with `motte vm`";
+    "the kernel module is not loaded; run `motte setup` and reboot, or try Motte with `motte vm`";
 
 pub struct Control(File);
 

@@ -24,8 +24,24 @@ impl Installation {
         self.program.parent().unwrap_or(&self.prefix)
     }
 
+    /// Whether this is what the packages installed, rather than a checkout's build.
+    pub fn is_packaged(&self) -> bool {
+        self.prefix == Path::new("/usr")
+    }
+
     pub fn sdk(&self) -> PathBuf {
-        self.prefix.join("sgxsdk")
+        self.prefix.join(match self.is_packaged() {
+            true => "lib/motte/sgxsdk",
+            false => "sgxsdk",
+        })
+    }
+
+    pub fn self_test(&self) -> PathBuf {
+        self.prefix.join("lib/motte/self-test")
+    }
+
+    pub fn initramfs_init(&self) -> PathBuf {
+        self.prefix.join("lib/motte/initramfs/init")
     }
 
     pub fn libraries(&self) -> PathBuf {

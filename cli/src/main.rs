@@ -7,10 +7,13 @@ mod exec;
 mod installation;
 mod launch;
 mod log;
+mod manual;
 mod mode;
 mod new;
 mod output;
 mod region;
+mod self_test;
+mod setup;
 mod size;
 mod status;
 mod unload;
@@ -34,6 +37,10 @@ enum Command {
     Status(status::Options),
     /// Show why the monitor cannot run here, and the fixes
     Doctor,
+    /// Have this machine launch the monitor at each boot
+    Setup(setup::Options),
+    /// Try enclaves on this machine, and write a report
+    SelfTest(self_test::Options),
     /// Start the monitor beneath the running Linux
     Launch(launch::Options),
     /// Stop the monitor
@@ -54,6 +61,9 @@ enum Command {
     Evidence,
     /// Close the launch's PCR, where an initramfs does not launch
     Cap,
+    /// Write the manual pages and the shells' completions
+    #[command(hide = true)]
+    Manual(manual::Options),
     /// The part of `motte vm` that runs inside the emulated server
     #[command(hide = true)]
     VmAgent(vm::agent::Options),
@@ -66,6 +76,9 @@ fn main() -> ExitCode {
         Command::New(options) => options.run(),
         Command::Status(options) => options.run(),
         Command::Doctor => doctor::run(),
+        Command::Setup(options) => options.run(),
+        Command::SelfTest(options) => options.run(),
+        Command::Manual(options) => options.run(),
         Command::Launch(options) => options.run(),
         Command::Unload => unload::run(),
         Command::Log => log::run(),

@@ -75,7 +75,8 @@ impl Language {
 
 impl Options {
     pub fn run(self) -> Result<ExitCode> {
-        let sdk = Installation::locate()?.sdk();
+        let installation = Installation::locate()?;
+        let sdk = installation.sdk();
         ensure!(sdk.is_dir(), "there is no SDK in {}", sdk.display());
         let sdk = sdk
             .to_str()
@@ -89,9 +90,16 @@ impl Options {
             .with_context(|| format!("cannot create {}", self.name.display()))?;
 
         let [emulated, simulated] = self.lang.commands();
+        let enclave = match installation.is_packaged() {
+            true => format!(
+                "as a member of sgx:     {}",
+                emulated.replace("motte vm -- ", "")
+            ),
+            false => format!("on an emulated server:  {emulated}"),
+        };
         output::print(format!(
             "Created {}. In that folder, run it\n  \
-             in an enclave, on an emulated server:  {emulated}\n  \
+             in an enclave, {enclave}\n  \
              in simulation, which protects nothing: {simulated}\n",
             self.name.display()
         ))?;

@@ -10,8 +10,9 @@ pub fn parse(text: &str) -> Result<Range, String> {
     range(size, start)
 }
 
-/// Every `memmap=SIZE$ADDRESS`, as Linux's kernel-parameters.txt defines it.
-fn reserved_by(command_line: &str) -> Vec<Range> {
+/// Every `memmap=SIZE$ADDRESS`, or its like with another of `marks`, as Linux's
+/// kernel-parameters.txt defines them.
+fn reserved_by(command_line: &str, marks: &[char]) -> Vec<Range> {
     command_line
         .replace('"', "")
         .split_whitespace()
@@ -19,16 +20,24 @@ fn reserved_by(command_line: &str) -> Vec<Range> {
         .take_while(|&word| word != "--")
         .filter_map(|word| word.strip_prefix("memmap="))
         .flat_map(|list| list.split(','))
-        .filter_map(|entry| entry.split_once('$'))
+        .filter_map(|entry| entry.split_once(marks))
         .filter_map(|(size, start)| range(size, start).ok())
         .collect()
 }
 
 /// The monitor's region. Other reservations, which fence off faulty RAM, are small.
 pub fn choose(command_line: &str) -> Option<Range> {
-    reserved_by(command_line)
+    reserved_by(command_line, &['$'])
         .into_iter()
         .max_by_key(|range| range.size)
+}
+
+/// What the operator has taken from RAM. Motte's own boot entry, known by `marker`, has its
+/// reservation first.
+pub fn claimed_by_others(command_line: &str, marker: &str) -> Vec<Range> {
+    let is_ours = command_line.split_whitespace().any(|word| word == marker);
+    let claims = reserved_by(command_line, &['$', '!', '#']).into_iter();
+    claims.skip(is_ours.into()).collect()
 }
 
 fn range(size: &str, start: &str) -> Result<Range, String> {
@@ -69,6 +78,13 @@ mod tests {
             "-- memmap=1G$4G",
         ] {
             assert_eq!(choose(line), None, "{line}");
+        }
+    }
+
+    #[test]
+    fn tells_our_reservation_from_others() {
+        for line in ["memmap=1G$8G ours memmap=512M!4G", "memmap=512M$4G"] {
+            assert_eq!(claimed_by_others(line, "ours"), [REGION], "{line}");
         }
     }
 

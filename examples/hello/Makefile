@@ -18,6 +18,7 @@ SIM := $(if $(filter SIM,$(SGX_MODE)),_sim)
 OBJ := $(OUT)/obj
 TOOLS := $(SGX_SDK)/bin/x64
 LIBRARIES := $(abspath $(SGX_SDK)/lib64)
+RPATH ?= $(LIBRARIES)
 
 objects = $(patsubst %,$(OBJ)/%.o,$(wildcard $1/*.c $1/*.cpp))
 APP_OBJECTS := $(call objects,App) $(OBJ)/Enclave_u.o
@@ -56,7 +57,7 @@ $(OBJ)/mode-$(SGX_MODE):
 	@mkdir -p $(@D) && rm -f $(OBJ)/mode-* && touch $@
 
 $(OUT)/app: $(APP_OBJECTS) $(OBJ)/mode-$(SGX_MODE)
-	$(CXX) $(APP_OBJECTS) -o $@ -L$(LIBRARIES) -Wl,-rpath,$(LIBRARIES) -lsgx_urts$(SIM) -pthread
+	$(CXX) $(APP_OBJECTS) -o $@ -L$(LIBRARIES) -Wl,-rpath,$(RPATH) $(LDLIBS) -lsgx_urts$(SIM) -pthread
 
 $(OBJ)/enclave.so: $(ENCLAVE_OBJECTS) $(OBJ)/mode-$(SGX_MODE) $(wildcard $(LIBRARIES)/*.a)
 	$(CXX) $(ENCLAVE_OBJECTS) -o $@ -nostdlib -nodefaultlibs -nostartfiles -L$(LIBRARIES) \

@@ -116,7 +116,12 @@ fn sha256_digest(log: &mut Reader, sizes: &[(u16, u16)]) -> Result<Option<Measur
     Ok(sha256)
 }
 
-impl Event<'_> {
+impl<'a> Event<'a> {
+    /// The event's own account of itself, without a terminator.
+    pub fn text(&self) -> &'a [u8] {
+        self.data.strip_suffix(&[0]).unwrap_or(self.data)
+    }
+
     /// The part of the boot chain that this event says it belongs to.
     pub fn step(&self) -> Step {
         match self.kind {
@@ -130,7 +135,7 @@ impl Event<'_> {
 
     /// One short line of printable ASCII.
     pub fn description(&self) -> String {
-        let text = self.data.strip_suffix(&[0]).unwrap_or(self.data);
+        let text = self.text();
         let printable = !text.is_empty() && text.iter().all(|byte| (b' '..=b'~').contains(byte));
         match self.step() {
             Step::Initramfs => "initramfs".into(),

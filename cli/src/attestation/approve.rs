@@ -6,6 +6,7 @@ use std::process::ExitCode;
 use anyhow::{Context, Result, bail, ensure};
 use motte_abi::attestation::{APPROVAL_INDICES, ApprovalHeader, SettingsEvent, Signature};
 use motte_abi::launch::Config;
+use motte_abi::sgx::Measurement;
 use motte_tpm::policy::{approval_message, label, pcr_policy};
 use motte_verifier::Policy;
 use motte_verifier::crypto::{SigningKey, fingerprint};
@@ -74,7 +75,7 @@ impl Command {
     }
 }
 
-fn sign(policy: &Policy, owner: &SigningKey) -> Result<Vec<u8>> {
+pub fn sign(policy: &Policy, owner: &SigningKey) -> Result<Vec<u8>> {
     let ([boot], [monitor]) = (policy.boots(), &policy.monitor().images[..]) else {
         bail!(
             "an approval is for one [[boot]] and one of [monitor]'s images; remove the others from the policy"
@@ -135,6 +136,31 @@ fn stored() -> Result<Vec<Vec<u8>>> {
 fn install(path: &Path) -> Result<()> {
     let approval = files::read(path, files::SMALL)?;
     let name = summary(&approval).with_context(|| path.display().to_string())?;
+    output::print(format!("slot {}: {name}\n", store(&approval)?))
+}
+
+fn is_for(approval: &[u8], policy: &Measurement) -> bool {
+    approval.starts_with(&[&ApprovalHeader::TAG[..], policy].concat())
+}
+
+pub fn is_stored(policy: &Measurement) -> Result<bool> {
+    Ok(stored()?.iter().any(|approval| is_for(approval, policy)))
+}
+
+/// Frees a slot if none is free, but not that of the approval for `keep`.
+pub fn make_room(keep: Option<&Measurement>) -> Result<()> {
+    let stored = stored()?;
+    let is_spare = |approval: &Vec<u8>| keep.is_none_or(|policy| !is_for(approval, policy));
+    match stored.iter().position(is_spare) {
+        Some(slot) if !stored.iter().any(Vec::is_empty) => {
+            tpm::nv_write(APPROVAL_INDICES.start + slot as u32, &[])
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Returns the slot.
+pub fn store(approval: &[u8]) -> Result<usize> {
     let stored = stored()?;
     // A launch tries only the first approval with its header, so a second one replaces it.
     let same = stored
@@ -145,7 +171,7 @@ fn install(path: &Path) -> Result<()> {
         "every slot holds an approval; see `motte approve list` and `motte approve remove`",
     )?;
     if stored[slot] != approval {
-        tpm::nv_write(APPROVAL_INDICES.start + slot as u32, &approval)?;
+        tpm::nv_write(APPROVAL_INDICES.start + slot as u32, approval)?;
     }
-    output::print(format!("slot {slot}: {name}\n"))
+    Ok(slot)
 }

@@ -50,7 +50,7 @@ pub fn publish(monitor: &Monitor) -> Result<()> {
     Ok(monitor.publish(&bytes)?)
 }
 
-fn event_log() -> Result<Vec<u8>> {
+pub fn event_log() -> Result<Vec<u8>> {
     let folder = format!("{SECURITYFS}/tpm0");
     match std::fs::metadata(&folder) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Err(error).with_context(|| {

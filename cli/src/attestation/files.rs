@@ -81,3 +81,11 @@ pub fn read_public_key(path: &Path) -> Result<PublicKey> {
         )
     })
 }
+
+pub fn public_key_pem(key: &PublicKey) -> String {
+    use base64ct::{Base64, Encoding};
+
+    let text = Base64::encode_string(&[PUBLIC_KEY_PREFIX, key].concat());
+    let (first, second) = text.split_at(64);
+    format!("-----BEGIN PUBLIC KEY-----\n{first}\n{second}\n-----END PUBLIC KEY-----\n")
+}

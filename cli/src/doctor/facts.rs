@@ -7,6 +7,7 @@ use std::path::Path;
 
 use motte_abi::launch::Range;
 
+use super::boot::Boot;
 use crate::control::Control;
 use crate::{region, status};
 
@@ -15,6 +16,16 @@ const FEATURE_CONTROL_LOCKED: u64 = 1 << 0;
 const FEATURE_CONTROL_VMX: u64 = 1 << 2;
 const MSR_VM_CR: u64 = 0xc001_0114;
 const VM_CR_SVMDIS: u64 = 1 << 4;
+const LEAF_SME: u32 = 0x8000_001f;
+/// They leak across a VM exit or between sibling threads, and Linux's mitigations protect only Linux.
+const FLAWS: [&str; 6] = [
+    "meltdown",
+    "l1tf",
+    "mds",
+    "tsx_async_abort",
+    "mmio_stale_data",
+    "gather_data_sampling",
+];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Virtualization {
@@ -48,6 +59,15 @@ pub struct Facts {
     pub has_tpm2: bool,
     pub has_iommu: bool,
     pub linux_drives_iommu: bool,
+    pub largest_apic_id: u32,
+    pub physical_address_bits: u32,
+    /// The kernel's first two numbers.
+    pub kernel: (u32, u32),
+    /// The ways in which Linux could read an enclave's data through this CPU.
+    pub flaws: Vec<&'static str>,
+    pub encrypts_memory: bool,
+    pub dev_is_noexec: bool,
+    pub boot: Boot,
 }
 
 impl Facts {
@@ -82,7 +102,17 @@ impl Facts {
                 "/sys/firmware/acpi/tables/DMAR",
             ]),
             linux_drives_iommu: fs::read_dir("/sys/class/iommu")
-                .is_ok_and(|mut units| units.next().is_some()),
+                .is_ok_and(|mut units| units.next().is_some())
+                || read("/proc/interrupts").contains(" IR-"),
+            largest_apic_id: numbers(&cpuinfo, "apicid").max().unwrap_or(0),
+            physical_address_bits: numbers(&cpuinfo, "address sizes").next().unwrap_or(0),
+            kernel: version(&read("/proc/sys/kernel/osrelease")),
+            flaws: FLAWS.into_iter().filter(|flaw| is_affected(flaw)).collect(),
+            encrypts_memory: cpuid(0x8000_0000).eax >= LEAF_SME && cpuid(LEAF_SME).eax & 1 != 0
+                || flags.is_some_and(|flags| flags.contains(" tme ")),
+            dev_is_noexec: rustix::fs::statvfs("/dev")
+                .is_ok_and(|dev| dev.f_flag.contains(rustix::fs::StatVfsMountFlags::NOEXEC)),
+            boot: Boot::gather(),
         }
     }
 
@@ -122,13 +152,32 @@ fn locked_off(virtualization: Virtualization) -> Option<bool> {
     })
 }
 
-/// Only for leaves that every x86-64 CPU has.
 fn cpuid(leaf: u32) -> CpuidResult {
     __cpuid_count(leaf, 0)
 }
 
+fn is_affected(flaw: &str) -> bool {
+    let state = read(&format!("/sys/devices/system/cpu/vulnerabilities/{flaw}"));
+    !(state.is_empty() || state.starts_with("Not affected"))
+}
+
+/// The first number of each such line of /proc/cpuinfo.
+fn numbers<'a>(cpuinfo: &'a str, name: &'a str) -> impl Iterator<Item = u32> + 'a {
+    let values = cpuinfo
+        .lines()
+        .filter_map(move |line| line.strip_prefix(name)?.split_once(':'));
+    values.filter_map(|(_, value)| value.split_whitespace().next()?.parse().ok())
+}
+
+fn version(release: &str) -> (u32, u32) {
+    let mut numbers = release
+        .split(|c: char| !c.is_ascii_digit())
+        .map(|digits| digits.parse().unwrap_or(0));
+    (numbers.next().unwrap_or(0), numbers.next().unwrap_or(0))
+}
+
 /// A file that is missing says nothing.
-fn read(path: &str) -> String {
+pub fn read(path: &str) -> String {
     String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).into()
 }
 
@@ -143,6 +192,14 @@ fn count_cpus(list: &str) -> u32 {
 
 #[cfg(test)]
 mod tests {
+    #[test]
+    fn reads_cpuinfo_and_releases() {
+        let cpuinfo = "apicid\t\t: 2\ninitial apicid\t: 9\naddress sizes\t: 46 bits physical, 57 bits virtual\napicid\t\t: 256\n";
+        assert!(super::numbers(cpuinfo, "apicid").eq([2, 256]));
+        assert!(super::numbers(cpuinfo, "address sizes").eq([46]));
+        assert_eq!(super::version("6.12.9+deb12-amd64\n"), (6, 12));
+    }
+
     #[test]
     fn counts_cpu_lists() {
         for (list, count) in [("0\n", 1), ("0-3,8,10-11\n", 7), ("", 0)] {

@@ -1,11 +1,12 @@
 //! `motte doctor`: why the monitor cannot run on this machine, and the fix for each cause.
 
+mod boot;
 mod diagnosis;
 mod facts;
 
 use std::process::ExitCode;
 
-use diagnosis::Grade;
+use diagnosis::{Finding, Grade};
 use facts::{Facts, Monitor};
 
 use crate::output;
@@ -17,6 +18,7 @@ pub fn run() -> anyhow::Result<ExitCode> {
     for finding in &findings {
         let label = match finding.grade {
             Grade::Fine => "ok",
+            Grade::Note => "note",
             Grade::Warning => "warning",
             Grade::Problem => "PROBLEM",
         };
@@ -25,16 +27,47 @@ pub fn run() -> anyhow::Result<ExitCode> {
             None => format!("{label:9}{}\n", finding.text),
         };
     }
-    let blocked = findings
+    let problems: Vec<_> = findings
         .iter()
-        .any(|finding| finding.grade == Grade::Problem);
+        .filter(|finding| finding.grade == Grade::Problem)
+        .collect();
     report += match facts.monitor {
         Monitor::Running { .. } => "\nThe monitor is running.\n",
-        _ if blocked => {
-            "\nThe monitor cannot run here yet. `motte vm` runs it on an emulated server.\n"
+        _ if problems.is_empty() => "\nThis machine is ready for `motte launch`.\n",
+        _ if facts.boot.launch_failure.is_some() => {
+            "\nLinux has booted without the monitor. Sealed data is unharmed.\n"
         }
-        _ => "\nThis machine is ready for `motte launch`.\n",
+        Monitor::NoModule if problems.iter().all(|problem| problem.is_for_setup) => {
+            "\nThis machine can run Motte. `motte setup` and a reboot deal with each problem above.\n"
+        }
+        _ => "\nThe monitor cannot run here yet. `motte vm` runs it on an emulated server.\n",
     };
     output::print(report)?;
-    Ok(u8::from(blocked).into())
+    Ok(u8::from(!problems.is_empty()).into())
+}
+
+/// What stands against a launch at the next boot, and the setup cannot mend.
+pub struct Advice {
+    pub cpus: u32,
+    pub problems: Vec<String>,
+    pub warnings: Vec<String>,
+}
+
+pub fn advise_setup(development: bool) -> Advice {
+    let facts = Facts::gather();
+    let intolerable = if development {
+        Grade::Problem
+    } else {
+        Grade::Warning
+    };
+    let findings = diagnosis::diagnose(&facts).into_iter();
+    let (problems, warnings): (Vec<_>, _) = findings
+        .filter(|finding| finding.grade != Grade::Fine && !finding.is_for_setup)
+        .partition(|finding| finding.grade >= intolerable);
+    let texts = |findings: Vec<Finding>| findings.into_iter().map(|finding| finding.text).collect();
+    Advice {
+        cpus: facts.present_cpus,
+        problems: texts(problems),
+        warnings: texts(warnings),
+    }
 }

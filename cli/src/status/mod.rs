@@ -1,4 +1,6 @@
-//! `motte status`: what runs, for people or as JSON.
+//! `motte status`: what runs, for people, as JSON or for Prometheus.
+
+mod prometheus;
 
 use std::process::ExitCode;
 
@@ -22,6 +24,9 @@ pub struct Options {
     /// Print JSON
     #[arg(long)]
     json: bool,
+    /// Print Prometheus's text format, and succeed even if the monitor is not running
+    #[arg(long, conflicts_with = "json")]
+    prometheus: bool,
 }
 
 enum Report {
@@ -32,6 +37,9 @@ enum Report {
 impl Options {
     pub fn run(self) -> Result<ExitCode> {
         let report = Report::gather()?;
+        if self.prometheus {
+            return output::print(prometheus::metrics(&report)).map(|()| ExitCode::SUCCESS);
+        }
         output::print(if self.json {
             format!("{:#}\n", report.json())
         } else {
@@ -180,8 +188,8 @@ fn enclave_json(enclave: &EnclaveStatus) -> Value {
         "mode": settings.map(|settings| settings.mode.text()),
         "host_memory": settings.map(|settings| settings.host_memory.text()),
         "resident": settings.map(|settings| settings.resident),
-        "mrenclave": settings.map(|_| hex(&enclave.mr_enclave)),
-        "mrsigner": settings.map(|_| hex(&enclave.mr_signer)),
+        "mrenclave": settings.map(|_| hex::encode(enclave.mr_enclave)),
+        "mrsigner": settings.map(|_| hex::encode(enclave.mr_signer)),
     })
 }
 
@@ -190,7 +198,7 @@ fn enclave_row(enclave: &EnclaveStatus) -> String {
         Some(settings) => (
             settings.mode.text(),
             settings.host_memory.text(),
-            hex(&enclave.mr_enclave),
+            hex::encode(enclave.mr_enclave),
         ),
         None => ("-", "-", "not initialized".into()),
     };
@@ -223,8 +231,4 @@ fn place(range: Range) -> String {
 
 fn mebibytes(bytes: u64) -> String {
     format!("{:.1} MiB", bytes as f64 / MIB as f64)
-}
-
-fn hex(bytes: &[u8]) -> String {
-    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }

@@ -1,0 +1,145 @@
+//! Gets the owner's approval for the next boot: makes it if the key is here, or else asks for it.
+
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use motte_abi::attestation::{LaunchRecord, NO_OWNER, Protection, PublicKey, SettingsEvent};
+use motte_abi::launch::Config;
+use motte_quoting::{Monitor, Quoter};
+use motte_verifier::boot::BootChain;
+use motte_verifier::crypto::sha256;
+use motte_verifier::evidence::Parts;
+use motte_verifier::policy::{EnclaveRules, describe};
+use motte_verifier::{Evidence, Policy};
+
+use super::prediction::{self, BootFiles};
+use super::settings::Settings;
+use super::{grub, image};
+use crate::attestation::{approve, evidence, files, tpm};
+use crate::installation::Installation;
+
+const BOOT_LOADERS: [&str; 2] = ["/usr/lib/shim", "/usr/lib/grub/x86_64-efi-signed"];
+const REQUEST: &str = "/var/lib/motte/next-boot.toml";
+
+pub enum Outcome {
+    Approved,
+    /// What the operator must do.
+    Pending(String),
+}
+
+/// Nobody watches an `unattended` run, so it vouches for no boot that the owner has not approved.
+pub fn obtain(settings: &Settings, owner: PublicKey, unattended: bool) -> Result<Outcome> {
+    let command_line = fs::read_to_string("/proc/cmdline")?;
+    if !command_line
+        .split_whitespace()
+        .any(|word| word == grub::INIT_OPTION)
+    {
+        return Ok(Outcome::Pending(
+            "An approval is worked out from a boot through Motte's entry. So reboot; if that launch is \
+             refused as not approved, run `motte setup` there and reboot once more."
+                .into(),
+        ));
+    }
+    if boot_loader_is_newer_than_boot() {
+        return Ok(Outcome::Pending(
+            "GRUB or shim has changed, so the next boot cannot be approved in advance. Its launch will be \
+             refused, and sealed data stays safe; run `motte setup` there and reboot once more."
+                .into(),
+        ));
+    }
+    let running = Monitor::open().and_then(|monitor| monitor.evidence()).ok();
+    let running = running.as_deref().map(Evidence::parse).transpose()?;
+    if unattended && running.is_none() {
+        return Ok(Outcome::Pending(
+            "The monitor is not running, so the next boot is not approved unasked. Run `motte setup`.".into(),
+        ));
+    }
+
+    let (policy, digest) = next_boot(settings, owner)?;
+    fs::create_dir_all(Path::new(REQUEST).with_file_name(""))?;
+    files::write(REQUEST.as_ref(), policy.as_bytes())?;
+    if approve::is_stored(&digest)? {
+        return Ok(Outcome::Approved);
+    }
+    let Some(key) = settings.owner_key.as_ref().filter(|path| path.exists()) else {
+        return Ok(Outcome::Pending(format!(
+            "The owner must approve the next boot, or its launch will be refused. Sealed data is safe meanwhile.\n  \
+             where the key is:  motte approve sign --policy {REQUEST} --key KEY --output approval\n  \
+             then here:         motte approve install approval"
+        )));
+    };
+    let approval = approve::sign(
+        &Policy::parse(policy.as_bytes())?,
+        &files::read_signing_key(key)?,
+    )?;
+    approve::make_room(running.as_ref().map(policy_digest).as_ref())?;
+    approve::store(&approval).map(|_| Outcome::Approved)
+}
+
+fn boot_loader_is_newer_than_boot() -> bool {
+    let statistics = fs::read_to_string("/proc/stat").unwrap_or_default();
+    let booted = statistics
+        .lines()
+        .find_map(|line| line.strip_prefix("btime ")?.parse().ok());
+    let mut folders = BOOT_LOADERS
+        .iter()
+        .filter_map(|path| fs::metadata(path).ok());
+    booted.is_some_and(|booted: i64| folders.any(|folder| folder.ctime() > booted))
+}
+
+/// A policy that describes the next boot, and the digest by which its approval goes.
+fn next_boot(settings: &Settings, owner: PublicKey) -> Result<(String, [u8; 32])> {
+    let read =
+        |path: &Path| fs::read(path).with_context(|| format!("cannot read {}", path.display()));
+    let flags = if settings.development {
+        Config::DEVELOPMENT
+    } else {
+        0
+    };
+    let mut launch = LaunchRecord::new(
+        sha256(&[&read(&Installation::locate()?.monitor())?]),
+        SettingsEvent::new(
+            motte_sgx::SECURITY_VERSION.into(),
+            flags,
+            settings.modes,
+            owner,
+        ),
+        NO_OWNER,
+    );
+    launch.layout.protections = Protection::ESSENTIAL
+        .iter()
+        .fold(0, |set, one| set | one.bit());
+
+    let [public, attest, signature] = tpm::quote()?;
+    let bytes = Parts {
+        tpm_public: &public,
+        tpm_attest: &attest,
+        tpm_signature: &signature,
+        event_log: &evidence::event_log()?,
+        certificate: &[],
+    }
+    .to_evidence(&launch);
+    let mut next = Evidence::parse(&bytes)?;
+    let files = BootFiles {
+        configuration: grub::read_configuration()?,
+        environment: fs::read("/boot/grub/grubenv").unwrap_or_default(),
+        kernel: read(&image::path(image::KERNEL))?,
+        initramfs: read(&image::path(image::INITRAMFS))?,
+    };
+    prediction::predict(&mut next.log, &files)?;
+    let any_enclave = EnclaveRules {
+        any: true,
+        ..EnclaveRules::default()
+    };
+    Ok((describe(&next, &any_enclave), policy_digest(&next)))
+}
+
+fn policy_digest(Evidence { log, launch, .. }: &Evidence) -> [u8; 32] {
+    motte_tpm::policy::pcr_policy(
+        &BootChain::of(log).pcr_values(),
+        &launch.monitor,
+        &launch.settings,
+    )
+}

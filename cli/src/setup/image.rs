@@ -1,0 +1,150 @@
+//! The kernel and the initramfs that Motte's entry boots. They are copies that only `motte setup`
+//! replaces, since the keys depend on every byte of them.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use motte_abi::attestation::PublicKey;
+use motte_verifier::crypto::sha256;
+
+use super::settings::NEWEST_KERNEL;
+use super::tools;
+use crate::attestation::files;
+use crate::installation::Installation;
+
+pub const FOLDER: &str = "/boot/motte";
+pub const KERNEL: &str = "vmlinuz";
+pub const INITRAMFS: &str = "initrd.img";
+/// Lists what the two were made from.
+const SOURCES: &str = "sources";
+
+/// What the initramfs passes to `motte launch`.
+pub struct Launch {
+    pub options: String,
+    pub owner: Option<PublicKey>,
+}
+
+pub struct Image {
+    pub release: String,
+    pub launch: Launch,
+    sources: String,
+}
+
+impl Image {
+    pub fn plan(kernel: &str, launch: Launch) -> Result<Self> {
+        let installation = Installation::locate()?;
+        let (release, module) = choose_kernel(kernel)?;
+        let owner = launch.owner.map_or("none".into(), hex::encode);
+        let mut sources = format!(
+            "kernel {release}\nlaunch {}\nowner {owner}\n",
+            launch.options
+        );
+        for path in [
+            stock_kernel(&release),
+            // It changes with the drivers, microcode and settings that ours shares.
+            format!("/boot/initrd.img-{release}").into(),
+            module,
+            installation.monitor(),
+            installation.program().into(),
+            installation.tpm_tool(),
+            installation.initramfs_init(),
+        ] {
+            let bytes =
+                fs::read(&path).with_context(|| format!("cannot read {}", path.display()))?;
+            sources += &format!("{} {}\n", path.display(), hex::encode(sha256(&[&bytes])));
+        }
+        Ok(Self {
+            release,
+            launch,
+            sources,
+        })
+    }
+
+    pub fn is_installed(&self) -> bool {
+        path(KERNEL).exists()
+            && path(INITRAMFS).exists()
+            && installed_sources().is_some_and(|sources| sources == self.sources)
+    }
+
+    /// Builds beside the present files, so that a full disk leaves them alone.
+    pub fn build(&self) -> Result<Built> {
+        let folder = tempfile::Builder::new()
+            .prefix(".motte")
+            .tempdir_in("/boot")?;
+        let launch = tempfile::tempdir()?;
+        fs::write(launch.path().join("options"), &self.launch.options)?;
+        if let Some(owner) = &self.launch.owner {
+            fs::write(
+                launch.path().join("owner.pub"),
+                files::public_key_pem(owner),
+            )?;
+        }
+        tools::run(
+            tools::command("mkinitramfs")
+                .env("MOTTE_LAUNCH", launch.path())
+                .arg("-o")
+                .arg(folder.path().join(INITRAMFS))
+                .arg(&self.release),
+        )?;
+        // The hook's receipt: without it this initramfs would leave the launch's PCR open.
+        ensure!(
+            launch.path().join("included").exists(),
+            "mkinitramfs did not run Motte's hook; reinstall the package motte"
+        );
+        fs::copy(stock_kernel(&self.release), folder.path().join(KERNEL))
+            .context("cannot copy the kernel")?;
+        fs::write(folder.path().join(SOURCES), &self.sources)?;
+        Ok(Built(folder))
+    }
+}
+
+pub struct Built(tempfile::TempDir);
+
+impl Built {
+    pub fn install(self) -> Result<()> {
+        fs::create_dir_all(FOLDER)?;
+        for name in [KERNEL, INITRAMFS, SOURCES] {
+            let built = self.0.path().join(name);
+            fs::File::open(&built)?.sync_all()?;
+            fs::rename(built, path(name))?;
+        }
+        Ok(fs::File::open(FOLDER)?.sync_all()?)
+    }
+}
+
+pub fn installed_sources() -> Option<String> {
+    fs::read_to_string(path(SOURCES)).ok()
+}
+
+pub fn path(name: &str) -> PathBuf {
+    Path::new(FOLDER).join(name)
+}
+
+fn stock_kernel(release: &str) -> PathBuf {
+    format!("/boot/vmlinuz-{release}").into()
+}
+
+/// A release, and Motte's module for it.
+fn choose_kernel(wanted: &str) -> Result<(String, PathBuf)> {
+    let installed = tools::run(tools::command("linux-version").arg("list"))?;
+    let mut releases: Vec<_> = installed.lines().collect();
+    releases.retain(|&release| wanted == NEWEST_KERNEL || release == wanted);
+    ensure!(
+        !releases.is_empty(),
+        "there is no kernel '{wanted}' in /boot"
+    );
+    let releases = tools::run(
+        tools::command("linux-version")
+            .args(["sort", "--reverse"])
+            .args(releases),
+    )?;
+    let with_module = releases.lines().find_map(|release| {
+        let module = tools::run(tools::command("modinfo").args(["-n", "-k", release, "motte"]));
+        Some((release.into(), module.ok()?.trim_end().into()))
+    });
+    with_module.with_context(|| {
+        let release = releases.lines().next().unwrap_or(wanted);
+        format!("Motte's module is not built for Linux {release}; install motte-dkms and linux-headers-{release}")
+    })
+}

@@ -1,0 +1,216 @@
+//! `motte setup`: makes the boot entry that launches the monitor, keeps it up to date, and removes it.
+
+mod approval;
+mod changes;
+mod grub;
+mod image;
+pub mod keys;
+pub mod placement;
+mod plan;
+mod prediction;
+mod settings;
+mod tools;
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, ensure};
+use motte_abi::attestation::PublicKey;
+use motte_abi::settings::Mode;
+
+use approval::Outcome;
+use changes::Change;
+use plan::Plan;
+use settings::Settings;
+
+use crate::attestation::files;
+use crate::size::Size;
+use crate::{mode, output};
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "Options are remembered in /etc/motte/setup.conf, so a later run needs only what changes."
+)]
+pub struct Options {
+    /// Enclave memory, which Linux gives up
+    #[arg(long, value_name = "SIZE")]
+    epc: Option<Size>,
+    /// The isolation modes that enclaves may use [default: gu,hu,p]
+    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = mode::parser())]
+    modes: Vec<Mode>,
+    /// The kernel to boot, as `uname -r` names it [default: newest]
+    #[arg(long, value_name = "RELEASE")]
+    kernel: Option<String>,
+    /// The public key whose holder approves upgrades, so that sealed data outlives them
+    #[arg(long, value_name = "FILE")]
+    owner: Option<PathBuf>,
+    /// The owner's private key, to approve upgrades unasked. Whoever reads it can unseal
+    #[arg(long, value_name = "FILE")]
+    owner_key: Option<PathBuf>,
+    /// Launch even without a TPM, a measured boot or an IOMMU; not for secrets
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    development: Option<bool>,
+    /// Nothing sealed here needs to outlive an upgrade, so never ask
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    disposable_keys: Option<bool>,
+    /// Go on this once even though data sealed so far will stay shut
+    #[arg(long)]
+    new_keys: bool,
+    /// Show what would change, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// Remove the boot entry and the settings
+    #[arg(long, conflicts_with_all = ["epc", "modes", "kernel", "owner", "owner_key", "development", "disposable_keys"])]
+    undo: bool,
+    /// Run for the package manager
+    #[arg(long, hide = true, exclusive = true)]
+    hook: Option<Hook>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum Hook {
+    BeforeUpgrade,
+    AfterUpgrade,
+}
+
+impl Options {
+    pub fn run(mut self) -> Result<ExitCode> {
+        match self.hook {
+            Some(Hook::BeforeUpgrade) => return keys::allow_upgrade().map(|()| ExitCode::SUCCESS),
+            Some(Hook::AfterUpgrade) if !Path::new(settings::PATH).exists() => {
+                return Ok(ExitCode::SUCCESS);
+            }
+            Some(Hook::AfterUpgrade) => self.new_keys = keys::may_change(),
+            None => {}
+        }
+        let _lock = (!self.dry_run).then(lock).transpose()?;
+        match self.undo {
+            true => self.remove_entry(),
+            false => self.make_entry(),
+        }
+        .map(|()| ExitCode::SUCCESS)
+    }
+
+    fn make_entry(&self) -> Result<()> {
+        let saved = Settings::load()?;
+        let settings = self.settings(saved.clone())?;
+        let owner = self.owner(&settings)?;
+        let plan = Plan::new(saved.as_ref(), &settings, owner)?;
+        output::print(plan.describe(self.hook.is_none()))?;
+        if self.dry_run {
+            return output::print(
+                plan.obstacles(self.new_keys)
+                    .iter()
+                    .map(|obstacle| format!("obstacle: {obstacle}\n"))
+                    .collect::<String>()
+                    + DRY_RUN,
+            );
+        }
+        let obstacles = plan.obstacles(self.new_keys);
+        ensure!(
+            obstacles.is_empty(),
+            "nothing was changed: {}",
+            obstacles.join("\nAlso, ")
+        );
+        let boot_changed = plan.carry_out()?;
+        let outcome = owner.map(|owner| approval::obtain(&settings, owner, self.hook.is_some()));
+        match outcome
+            .transpose()
+            .context("the next boot is not approved")?
+        {
+            Some(Outcome::Pending(task)) => return output::print(format!("\n{task}\n")),
+            Some(Outcome::Approved) => {
+                output::print("The owner's approval of the next boot is in the TPM.\n")?
+            }
+            None => {}
+        }
+        if boot_changed {
+            output::print("Reboot to launch the monitor, then run `motte self-test`.\n")?;
+        }
+        Ok(())
+    }
+
+    fn settings(&self, saved: Option<Settings>) -> Result<Settings> {
+        let saved = saved.or(self.epc.map(Settings::new));
+        let saved =
+            saved.context("say how much memory enclaves get, as in `motte setup --epc 1G`")?;
+        let owner_key = self
+            .owner_key
+            .as_ref()
+            .map(std::path::absolute)
+            .transpose()?;
+        let settings = Settings {
+            epc: self.epc.unwrap_or(saved.epc),
+            modes: if self.modes.is_empty() {
+                saved.modes
+            } else {
+                mode::set(&self.modes)
+            },
+            kernel: self.kernel.clone().unwrap_or(saved.kernel),
+            development: self.development.unwrap_or(saved.development),
+            disposable_keys: self.disposable_keys.unwrap_or(saved.disposable_keys),
+            owner_key: owner_key.or(saved.owner_key.filter(|_| self.owner.is_none())),
+        };
+        settings.check().map(|()| settings)
+    }
+
+    fn owner(&self, settings: &Settings) -> Result<Option<PublicKey>> {
+        let named = self
+            .owner
+            .as_deref()
+            .map(files::read_public_key)
+            .transpose()?;
+        let Some(path) = settings
+            .owner_key
+            .as_ref()
+            .filter(|_| self.owner_key.is_some())
+        else {
+            return named.map_or_else(keys::owner, |owner| Ok(Some(owner)));
+        };
+        let derived = files::read_signing_key(path)?.public();
+        ensure!(
+            named.is_none_or(|named| named == derived),
+            "--owner and --owner-key are not of one pair"
+        );
+        Ok(Some(derived))
+    }
+
+    fn remove_entry(&self) -> Result<()> {
+        let changes = [grub::DEFAULTS, settings::PATH, keys::OWNER]
+            .map(|path| Change::to(path, None).transpose());
+        let changes = changes.into_iter().flatten().collect::<Result<Vec<_>>>()?;
+        let has_image = Path::new(image::FOLDER).exists();
+        if changes.is_empty() && !has_image {
+            return output::print("Motte is not set up; there is nothing to undo.\n");
+        }
+        let files: String = changes.iter().map(Change::describe).collect();
+        output::print(format!(
+            "{files}remove {}\nrun update-grub\n",
+            image::FOLDER
+        ))?;
+        if self.dry_run {
+            return output::print(DRY_RUN);
+        }
+        keys::retire()?;
+        changes::apply(&changes, || grub::update(false))?;
+        if has_image {
+            fs::remove_dir_all(image::FOLDER).context(image::FOLDER)?;
+        }
+        keys::start_afresh()?;
+        output::print("The next boot is without Motte.\n")
+    }
+}
+
+const DRY_RUN: &str = "\nThis was a dry run; nothing was changed.\n";
+
+/// One at a time: the package manager runs this command too.
+fn lock() -> Result<File> {
+    ensure!(
+        rustix::process::geteuid().is_root(),
+        "run this as root, or with --dry-run"
+    );
+    let file = File::create("/run/motte-setup.lock").context("cannot create a lock in /run")?;
+    file.lock()?;
+    Ok(file)
+}

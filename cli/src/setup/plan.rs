@@ -1,0 +1,199 @@
+//! Everything that one run of `motte setup` will change, worked out before it changes anything.
+
+use std::fs;
+use std::path::Path;
+
+use anyhow::Result;
+use motte_abi::attestation::PublicKey;
+use motte_abi::launch::{REGION_ALIGN, Range, monitor_size};
+
+use super::changes::{self, Change};
+use super::grub;
+use super::image::{self, Image, Launch};
+use super::keys::{self, Identity};
+use super::placement::{FIRMWARE_MAP, MemoryMap};
+use super::settings::{self, Settings};
+use crate::attestation::files;
+use crate::size::Size;
+use crate::{doctor, mode, region};
+
+pub struct Plan {
+    region: Range,
+    changes: Vec<Change>,
+    /// A dry run shows the rest of the plan even where no image can be made yet.
+    image: Result<Image>,
+    rebuilds: bool,
+    updates_grub: bool,
+    key_change: Option<&'static str>,
+    warnings: Vec<String>,
+    problems: Vec<String>,
+}
+
+impl Plan {
+    pub fn new(
+        saved: Option<&Settings>,
+        settings: &Settings,
+        owner: Option<PublicKey>,
+    ) -> Result<Self> {
+        let advice = doctor::advise_setup(settings.development);
+        let epc = settings.epc.0.next_multiple_of(REGION_ALIGN);
+        let size = epc + monitor_size(advice.cpus, epc);
+        let taken =
+            region::claimed_by_others(&fs::read_to_string("/proc/cmdline")?, grub::INIT_OPTION);
+        let region = MemoryMap::read(FIRMWARE_MAP.as_ref())?.place(size, &taken)?;
+
+        let defaults = Change::to(grub::DEFAULTS, Some(grub::defaults(region)))?;
+        let updates_grub = defaults.is_some() || !grub::has_entry().unwrap_or(true);
+        // The operator's comments and layout stay until a setting changes.
+        let conf = match saved == Some(settings) {
+            true => None,
+            false => Change::to(settings::PATH, Some(settings.to_string()))?,
+        };
+        let changes = [
+            conf,
+            Change::to(keys::OWNER, owner.as_ref().map(files::public_key_pem))?,
+            defaults,
+        ];
+
+        let options = launch_options(settings, region, epc, owner.is_some());
+        let image = Image::plan(&settings.kernel, Launch { options, owner });
+        let rebuilds = !image.as_ref().is_ok_and(Image::is_installed);
+        let new = Identity {
+            owner,
+            development: settings.development,
+        };
+        let boot_changes = rebuilds || updates_grub || keys::have_drifted();
+        let key_change = keys::present_identity()
+            .and_then(|old| keys::cause_of_change(&old, &new, boot_changes));
+
+        let mut problems = advice.problems;
+        if !Path::new(grub::CONFIGURATION).exists() {
+            problems.push(format!(
+                "there is no {}; `motte setup` supports only GRUB",
+                grub::CONFIGURATION
+            ));
+        }
+        Ok(Self {
+            region,
+            changes: changes.into_iter().flatten().collect(),
+            image,
+            rebuilds,
+            updates_grub,
+            key_change: key_change.filter(|_| keys::may_have_sealed_data(settings)),
+            warnings: [warnings(settings, region, owner.is_some()), advice.warnings].concat(),
+            problems,
+        })
+    }
+
+    pub fn describe(&self, with_warnings: bool) -> String {
+        let mut text: String = self.changes.iter().map(Change::describe).collect();
+        if self.rebuilds {
+            text += &format!(
+                "build Motte's initramfs and copy the kernel into {}\n",
+                image::FOLDER
+            );
+            if let Ok(image) = &self.image {
+                text += &format!(
+                    "  Linux {}\n  motte launch {}\n",
+                    image.release, image.launch.options
+                );
+            }
+        }
+        if self.updates_grub {
+            text += &format!(
+                "run update-grub, which keeps the entries without Motte and makes Motte's the default\n  {}\n",
+                grub::boot_options(self.region)
+            );
+        }
+        if text.is_empty() {
+            return "Motte's boot entry is up to date.\n".into();
+        }
+        if with_warnings {
+            text += "\n";
+            text.extend(
+                self.warnings
+                    .iter()
+                    .map(|warning| format!("warning: {warning}\n")),
+            );
+        }
+        text
+    }
+
+    pub fn obstacles(&self, allows_new_keys: bool) -> Vec<String> {
+        let mut obstacles = self.problems.clone();
+        obstacles.extend(self.image.as_ref().err().map(|error| format!("{error:#}")));
+        obstacles.extend(self.key_change.filter(|_| !allows_new_keys).map(|cause| {
+            format!("data sealed so far would stay shut, because {cause}; export it, then run `motte setup` with --new-keys")
+        }));
+        obstacles
+    }
+
+    /// Returns whether the next boot is another.
+    pub fn carry_out(self) -> Result<bool> {
+        let image = self.image?;
+        let built = self.rebuilds.then(|| image.build()).transpose()?;
+        if self.key_change.is_some() {
+            keys::retire()?;
+        }
+        // GRUB never names files that are not there yet, and a failure keeps those that are.
+        let (first, replacement) = match image::path(image::INITRAMFS).exists() {
+            true => (None, built),
+            false => (built, None),
+        };
+        first.map(image::Built::install).transpose()?;
+        changes::apply(&self.changes, || match self.updates_grub {
+            true => grub::update(true),
+            false => Ok(()),
+        })?;
+        replacement.map(image::Built::install).transpose()?;
+        if self.key_change.is_some() {
+            keys::start_afresh()?;
+        }
+        Ok(self.rebuilds || self.updates_grub)
+    }
+}
+
+fn launch_options(settings: &Settings, region: Range, epc: u64, has_owner: bool) -> String {
+    format!(
+        "--region {}@{:#x} --epc {} --modes {}{}{}",
+        Size(region.size),
+        region.start,
+        Size(epc),
+        mode::names(settings.modes).join(","),
+        if settings.development {
+            " --development"
+        } else {
+            ""
+        },
+        if has_owner {
+            " --owner /motte/owner.pub"
+        } else {
+            ""
+        },
+    )
+}
+
+fn warnings(settings: &Settings, region: Range, has_owner: bool) -> Vec<String> {
+    let mut warnings = vec![format!(
+        "under Motte, Linux loses {} of memory, KVM, VFIO, its IOMMU drivers, interrupt remapping, sleep and CPU hot-plug",
+        Size(region.size)
+    )];
+    let mut warn_if = |holds: bool, text: &str| warnings.extend(holds.then(|| text.into()));
+    warn_if(
+        settings.development,
+        "this is a development launch, which is not for secrets",
+    );
+    warn_if(
+        !has_owner && !settings.disposable_keys,
+        "without --owner, sealed data opens only while the firmware, GRUB, its menu, the kernel and the monitor \
+         stay exactly as they are, so upgrades of these will ask first",
+    );
+    warn_if(
+        settings
+            .owner_key
+            .as_ref()
+            .is_some_and(|path| path.exists()),
+        "root can read the owner's key, and so unseal; for real secrets, keep it on another machine and use --owner",
+    );
+    warnings
+}

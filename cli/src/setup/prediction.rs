@@ -1,0 +1,92 @@
+//! What the next boot through Motte's entry will measure, from this boot's event log and the files
+//! as they are now. GRUB measures each command into PCR 8 and each file into PCR 9.
+//!
+//! A wrong prediction approves a boot that never happens. It loses nothing: the launch is refused,
+//! and the log of that boot then gives the right one.
+
+use anyhow::Result;
+use motte_verifier::crypto::sha256;
+use motte_verifier::event_log::EventLog;
+use motte_verifier::{Step, boot};
+
+use super::grub;
+
+const COMMAND_PCR: u32 = 8;
+const KERNEL_PATH: &[u8] = b"/motte/vmlinuz";
+
+pub struct BootFiles {
+    pub configuration: Vec<u8>,
+    pub environment: Vec<u8>,
+    pub kernel: Vec<u8>,
+    pub initramfs: Vec<u8>,
+}
+
+pub fn predict(log: &mut EventLog, files: &BootFiles) -> Result<()> {
+    let mut kernel_is_read = false;
+    for event in &mut log.events {
+        let text = event.text();
+        event.digest = match event.step() {
+            Step::Kernel if kernel_is_read => boot::kernel_digest(&files.kernel)?,
+            Step::Initramfs => sha256(&[&files.initramfs]),
+            Step::BootLoader if event.pcr == COMMAND_PCR => match files.command(text) {
+                Some(command) => sha256(&[&command]),
+                None => continue,
+            },
+            Step::BootLoader => match files.named(text) {
+                Some(content) => sha256(&[content]),
+                None => continue,
+            },
+            _ => continue,
+        };
+        kernel_is_read |= event.pcr != COMMAND_PCR && text.ends_with(KERNEL_PATH);
+    }
+    Ok(())
+}
+
+impl BootFiles {
+    fn named(&self, path: &[u8]) -> Option<&[u8]> {
+        let files: [(&[u8], &[u8]); 4] = [
+            (b"/grub/grub.cfg", &self.configuration),
+            (b"/grub/grubenv", &self.environment),
+            (KERNEL_PATH, &self.kernel),
+            (b"/motte/initrd.img", &self.initramfs),
+        ];
+        let file = files.into_iter().find(|(name, _)| path.ends_with(name));
+        file.map(|(_, content)| content)
+    }
+
+    /// What takes the place of a command that depends on the kernels or on our options.
+    fn command(&self, description: &[u8]) -> Option<Vec<u8>> {
+        if description.starts_with(b"kernel_cmdline: ") {
+            let words = self.linux_command()?;
+            let arguments: Vec<_> = words[1..].iter().map(|word| requoted(word)).collect();
+            return Some(arguments.join(" ").into());
+        }
+        let command = description.strip_prefix(b"grub_cmd: ")?;
+        if command.starts_with(b"linux") {
+            return Some(self.linux_command()?.join(" ").into());
+        }
+        // Defining a menu entry is a command too, whose last argument is the entry's source.
+        let head = &command[..command.windows(3).position(|bytes| bytes == b" {\n")?];
+        let id = head.rsplit(|&byte| byte == b' ').next()?;
+        Some([head, b" ", grub::block(&self.configuration, id)?].concat())
+    }
+
+    fn linux_command(&self) -> Option<Vec<String>> {
+        let entry = grub::block(&self.configuration, grub::ENTRY_ID.as_bytes())?;
+        let mut lines = str::from_utf8(entry).ok()?.lines().map(str::trim_start);
+        shlex::split(lines.find(|line| line.starts_with("linux"))?)
+    }
+}
+
+/// How GRUB hands one argument to Linux.
+fn requoted(word: &str) -> String {
+    let word = word
+        .replace('\\', "\\\\")
+        .replace('\'', "\\'")
+        .replace('"', "\\\"");
+    match word.contains(' ') {
+        true => format!("\"{word}\""),
+        false => word,
+    }
+}

@@ -1,0 +1,225 @@
+//! What the operator chose. It is kept, so that an upgrade makes the same boot entry again.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use motte_abi::launch::REGION_ALIGN;
+use motte_abi::settings::Mode;
+
+use crate::attestation::files;
+use crate::mode;
+use crate::size::Size;
+
+pub const PATH: &str = "/etc/motte/setup.conf";
+pub const NEWEST_KERNEL: &str = "newest";
+const VERSION: &str = "1";
+const LARGEST_EPC: Size = Size(64 << 40);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Settings {
+    pub epc: Size,
+    /// A set of [`Mode::bit`].
+    pub modes: u32,
+    pub kernel: String,
+    pub development: bool,
+    pub disposable_keys: bool,
+    pub owner_key: Option<PathBuf>,
+}
+
+impl Settings {
+    pub fn new(epc: Size) -> Self {
+        Self {
+            epc,
+            modes: mode::set(Mode::ALL),
+            kernel: NEWEST_KERNEL.into(),
+            development: false,
+            disposable_keys: false,
+            owner_key: None,
+        }
+    }
+
+    pub fn load() -> Result<Option<Self>> {
+        let path = Path::new(PATH);
+        if !path.try_exists().context(PATH)? {
+            return Ok(None);
+        }
+        let bytes = files::read(path, files::SMALL)?;
+        Self::parse(&bytes).map(Some).context(PATH)
+    }
+
+    fn parse(bytes: &[u8]) -> Result<Self> {
+        let text = motte_text::decode(bytes);
+        let mut settings = Self::new(Size(0));
+        let mut seen = Vec::new();
+        for (number, line) in (1..).zip(text.lines().map(str::trim)) {
+            if line.is_empty() || line.starts_with('#') {
+                continue;
+            }
+            let mut read_line = || {
+                let (name, value) = line.split_once('=').context("expected NAME = VALUE")?;
+                let name = name.trim().to_ascii_lowercase().replace('_', "-");
+                ensure!(!seen.contains(&name), "{name} is set twice");
+                settings.set(&name, unquoted(value.trim())?)?;
+                seen.push(name);
+                Ok(())
+            };
+            read_line().with_context(|| format!("line {number}"))?;
+        }
+        ensure!(seen.contains(&"epc".into()), "epc is not set");
+        settings.check().map(|()| settings)
+    }
+
+    fn set(&mut self, name: &str, value: &str) -> Result<()> {
+        match name {
+            "version" => ensure!(
+                value == VERSION,
+                "the file has version {value}, and this release reads version {VERSION}"
+            ),
+            "epc" => self.epc = value.replace(' ', "").parse().map_err(anyhow::Error::msg)?,
+            "modes" => self.modes = modes(value)?,
+            "kernel" => self.kernel = value.into(),
+            "development" => self.development = yes_or_no(value)?,
+            "disposable-keys" => self.disposable_keys = yes_or_no(value)?,
+            "owner-key" => self.owner_key = (!value.is_empty()).then(|| value.into()),
+            _ => bail!("there is no setting '{name}'"),
+        }
+        Ok(())
+    }
+
+    pub fn check(&self) -> Result<()> {
+        let least = Size(REGION_ALIGN);
+        ensure!(
+            (least..=LARGEST_EPC).contains(&self.epc),
+            "the EPC's size, {}, is not between {least} and {LARGEST_EPC}",
+            self.epc
+        );
+        let is_plain = |c: char| c.is_ascii_alphanumeric() || ".+-_~".contains(c);
+        ensure!(
+            self.kernel.starts_with(|c: char| c.is_ascii_alphanumeric())
+                && self.kernel.chars().all(is_plain),
+            "'{}' is not a kernel's release, as `uname -r` prints it",
+            self.kernel
+        );
+        if let Some(path) = &self.owner_key {
+            let fits = |text: &str| !text.contains(|c: char| c == '"' || c.is_control());
+            ensure!(
+                path.is_absolute() && path.to_str().is_some_and(fits),
+                "the path of the owner's key must be absolute, and free of quotes and control characters"
+            );
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Display for Settings {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let word = |is_set| if is_set { "yes" } else { "no" };
+        writeln!(f, "# The options of `motte setup`. Run it after a change.")?;
+        writeln!(f, "version = {VERSION}\nepc = {}", self.epc)?;
+        writeln!(f, "modes = {}", mode::names(self.modes).join(","))?;
+        writeln!(f, "kernel = {}", self.kernel)?;
+        writeln!(f, "development = {}", word(self.development))?;
+        writeln!(f, "disposable-keys = {}", word(self.disposable_keys))?;
+        match &self.owner_key {
+            Some(path) => writeln!(f, "owner-key = \"{}\"", path.display()),
+            None => Ok(()),
+        }
+    }
+}
+
+/// A value without its quotes, and without a comment after it.
+fn unquoted(value: &str) -> Result<&str> {
+    let Some(quote) = value.chars().next().filter(|c| ['"', '\''].contains(c)) else {
+        return Ok(value.split('#').next().unwrap_or_default().trim_end());
+    };
+    let (inside, rest) = value[1..]
+        .split_once(quote)
+        .context("a quote is not closed")?;
+    ensure!(
+        rest.is_empty() || rest.trim_start().starts_with('#'),
+        "text follows the closing quote"
+    );
+    Ok(inside)
+}
+
+fn yes_or_no(value: &str) -> Result<bool> {
+    match &*value.to_ascii_lowercase() {
+        "yes" | "true" | "on" | "1" => Ok(true),
+        "no" | "false" | "off" | "0" => Ok(false),
+        _ => bail!("'{value}' is neither yes nor no"),
+    }
+}
+
+fn modes(list: &str) -> Result<u32> {
+    let names = list.split([',', ' ', '\t']).filter(|name| !name.is_empty());
+    let modes = names.map(|name| {
+        let mut modes = Mode::ALL.iter().copied();
+        let mode = modes.find(|mode| mode.text().eq_ignore_ascii_case(name));
+        mode.ok_or_else(|| anyhow!("'{name}' is none of the modes gu, hu and p"))
+    });
+    let set = mode::set(&modes.collect::<Result<Vec<_>>>()?);
+    ensure!(set != 0, "no mode is allowed");
+    Ok(set)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn sample() -> Settings {
+        Settings {
+            modes: mode::set(&Mode::ALL[..2]),
+            development: true,
+            owner_key: Some("/root/Zoë's keys/#1 $(x).pem".into()),
+            ..Settings::new(Size(1 << 30))
+        }
+    }
+
+    #[test]
+    fn reads_what_it_writes_however_an_editor_saves_it() {
+        let text = sample().to_string();
+        let utf16 = format!("\u{feff}{text}");
+        for bytes in [
+            text.clone().into_bytes(),
+            text.trim_end().into(),
+            format!("\u{feff}{}", text.replace('\n', "\r\n")).into(),
+            text.replace('\n', " \t\n\n  ").into(),
+            text.replace(" = ", "=").into(),
+            text.chars().map(|c| c as u8).collect(),
+            utf16.encode_utf16().flat_map(u16::to_le_bytes).collect(),
+        ] {
+            assert_eq!(Settings::parse(&bytes).unwrap(), sample());
+        }
+    }
+
+    #[test]
+    fn reads_what_people_type() {
+        let text = "EPC = 1 GiB # for the database\nmodes='GU, hu'\nDevelopment=True\n\
+                    owner_key = \"/root/Zoë's keys/#1 $(x).pem\"  # for now";
+        assert_eq!(Settings::parse(text.as_bytes()).unwrap(), sample());
+    }
+
+    #[test]
+    fn names_each_mistake() {
+        for (text, complaint) in [
+            ("", "epc is not set"),
+            ("\nepc 1G", "line 2: expected NAME = VALUE"),
+            ("epc = 1G\nepc = 2G", "line 2: epc is set twice"),
+            ("epc = lots", "'lots' is not a size"),
+            ("epc = 512", "is not between 2M and 64T"),
+            ("epc = \"1G", "not closed"),
+            ("epc = \"1\"G", "text follows"),
+            ("version = 2", "has version 2"),
+            ("ecp = 1G", "no setting 'ecp'"),
+            ("modes = gu,x", "'x' is none of"),
+            ("modes =", "no mode"),
+            ("development = maybe", "neither yes nor no"),
+            ("epc = 1G\nkernel = ../x", "not a kernel's release"),
+            ("epc = 1G\nowner-key = key.pem", "must be absolute"),
+        ] {
+            let error = format!("{:#}", Settings::parse(text.as_bytes()).unwrap_err());
+            assert!(error.contains(complaint), "{text}: {error}");
+        }
+    }
+}

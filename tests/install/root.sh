@@ -1,0 +1,27 @@
+# shellcheck shell=bash
+# Throw-away Debian roots. Needs root.
+
+# in_root ROOT COMMAND...: the mounts and processes end with the command.
+in_root() {
+    # shellcheck disable=SC2016 # for the inner shell
+    unshare --mount --pid --fork --kill-child sh -ec '
+        mount -t proc proc "$1/proc"
+        exec chroot "$@"' sh "$1" env -i PATH=/usr/sbin:/usr/bin LC_ALL=C.UTF-8 HOME=/root \
+        DEBIAN_FRONTEND=noninteractive ${http_proxy:+"http_proxy=$http_proxy"} "${@:2}"
+}
+
+# new_root ROOT: a minimal Debian 12, with this machine's Debian sources.
+new_root() {
+    local sources mirror
+    # shellcheck disable=SC2016 # for apt
+    sources=$(apt-get indextargets --format 'deb $(REPO_URI) $(RELEASE) main' \
+        'Origin: Debian' 'Identifier: Packages' | sort -u)
+    mirror=$(awk '$3 == "bookworm" { print $2; exit }' <<<"$sources")
+    rm -rf --one-file-system "$1"
+    unshare --mount debootstrap --variant=minbase bookworm "$1" "$mirror"
+    echo "$sources" >"$1/etc/apt/sources.list"
+    cp /etc/hosts "$1/etc/hosts"
+    echo force-unsafe-io >"$1/etc/dpkg/dpkg.cfg.d/throw-away"
+    printf '#!/bin/sh\nexit 101\n' | install /dev/stdin "$1/usr/sbin/policy-rc.d"
+    in_root "$1" apt-get update
+}

@@ -1,0 +1,128 @@
+# shellcheck shell=sh
+# What the emulated server does in each boot, as root in /srv. It hands back the folder `results`.
+# shellcheck source=../system/lib.sh
+. ./lib.sh
+
+try() {
+    echo "+ $*"
+    expect_status "$@"
+    echo "$output"
+}
+
+as_user() {
+    su - alice -c "$1"
+}
+
+boot_files() {
+    find /boot /etc/default /etc/grub.d /etc/motte -type f -printf '%p %s %C@\n' 2>/dev/null | sort
+}
+
+install_newer_kernel() {
+    dpkg --install linux-image-6.12*.deb
+}
+
+stage_install() {
+    echo COMPRESSLEVEL=1 >>/etc/initramfs-tools/conf.d/emulator
+    dpkg-deb --fsys-tarfile deb/motte_*.deb | tar -x ./usr/bin/motte
+    try 1 usr/bin/motte doctor
+    expect_output "This machine can run Motte" "GRUB measures"
+
+    dpkg --install deb/motte_*.deb deb/motte-runtime_*.deb deb/motte-sdk_*.deb
+    openssl genpkey -algorithm EC -pkeyopt ec_paramgen_curve:P-256 -out /root/owner.key
+    before=$(boot_files)
+    try 1 motte setup --epc 64G
+    expect_output "can spare"
+    try 0 motte setup --epc 64M --owner-key /root/owner.key --dry-run
+    expect_output 'memmap=[0-9]*M[$]0x100000000' "loses.*KVM"
+    expect_equal "what the refusal and the dry run left" "$(boot_files)" "$before"
+
+    try 0 motte setup --epc 64M --owner-key /root/owner.key
+    before=$(boot_files)
+    try 0 motte setup --epc 64M --owner-key /root/owner.key
+    expect_output "up to date"
+    expect_equal "what the second run left" "$(boot_files)" "$before"
+    try 0 grep 'linux.*/boot/vmlinuz-' /boot/grub/grub.cfg
+    expect_equal "what Debian's entries have of Motte" "$(echo "$output" | grep -E 'memmap|iommu|motte')" ""
+
+    useradd --create-home --shell /bin/sh --groups sgx alice
+    useradd --create-home --shell /bin/sh bob
+}
+
+# The owner has approved nothing yet.
+stage_refused() {
+    try 1 motte doctor
+    expect_output "launch at boot failed.*not approved" "fix: run .motte setup."
+    expect_status 1 grep -qx '0*' /sys/class/tpm/tpm0/pcr-sha256/13
+    expect_equal "the list of failed units" "$(systemctl --failed --no-legend)" ""
+    try 0 /usr/lib/motte/after-upgrade
+    expect_output "not approved unasked"
+    try 0 motte setup
+    expect_output "approval of the next boot is in the TPM"
+}
+
+stage_use() {
+    try 0 motte doctor
+    try 0 motte status
+    expect_output "production"
+    try 0 systemctl is-active motte-aesm
+    [ -S /var/run/aesmd/aesm.socket ] || fail "the quoting service has no socket"
+    try 0 as_user 'motte self-test'
+    cp /home/alice/motte-report.txt results
+
+    try 0 as_user 'motte new example && cd example && cp -r /srv/self-test/* . && make -s LDLIBS=-lsgx_dcap_ql'
+    try 0 as_user 'cd example && ./app enclave.signed.so seal sealed "before the upgrade" &&
+        ./app enclave.signed.so quote quote nonce && motte policy --enclave enclave.signed.so >policy.toml'
+    cp /home/alice/example/quote /home/alice/example/policy.toml results
+    try 1 su - bob -c '/usr/lib/motte/self-test/app /usr/lib/motte/self-test/enclave.signed.so calls'
+}
+
+stage_upgrade() {
+    try 0 install_newer_kernel
+    expect_output "Linux 6.12" "approval of the next boot is in the TPM"
+    cp /var/lib/motte/next-boot.toml results
+}
+
+stage_upgraded() {
+    try 0 uname -r
+    expect_output '^6\.12'
+    try 0 as_user 'cd example && ./app enclave.signed.so unseal sealed && ./app enclave.signed.so quote quote nonce'
+    expect_output "^before the upgrade$"
+    cp /home/alice/example/quote results
+    dpkg --purge motte motte-sdk motte-runtime motte-dkms
+}
+
+stage_clean() {
+    expect_status 1 grep -E 'motte|memmap|iommu' /proc/cmdline /proc/modules /boot/grub/grub.cfg
+    expect_equal "what is left" "$(find /boot /etc /usr /var/lib /dev -iname '*motte*')" ""
+    expect_equal "the list of failed units" "$(systemctl --failed --no-legend)" ""
+}
+
+stage_no_owner() {
+    try 0 motte setup --undo
+    expect_status 1 grep -E 'memmap|id .motte' /boot/grub/grub.cfg
+    try 0 motte setup --undo
+    expect_output "nothing to undo"
+    try 0 motte setup --epc 32M
+}
+
+# The first boot launches. Nothing may then change it unasked.
+stage_no_owner_upgrade() {
+    try 0 motte status
+    before=$(boot_files)
+    try 1 install_newer_kernel
+    expect_output "would stay shut" "MOTTE_NEW_KEYS=yes"
+    try 1 motte setup --epc 64M
+    expect_output "would stay shut" "--new-keys"
+    expect_equal "what the refusals left" "$(boot_files)" "$before"
+    echo '# an edit' >>/boot/grub/grub.cfg
+    try 0 motte doctor
+    expect_output "GRUB's configuration has changed"
+    try 0 motte setup --new-keys
+    cmp /var/lib/motte/former/1/initrd.img /boot/motte/initrd.img
+}
+
+rm -rf results
+mkdir results
+cp /boot/grub/grub.cfg results
+! grep -q motte /proc/cmdline || cp /sys/kernel/security/tpm0/binary_bios_measurements results/event-log
+"stage_$(tr - _ <stage)"

@@ -1,0 +1,83 @@
+# shellcheck shell=bash disable=SC2154 # run.sh sets $work and $debs
+# The stages that make the server's disk. They run on the host, at its speed.
+
+root_uuid=6d6f7474-6500-4000-8000-000000000001
+kernel_options="console=ttyS0,115200 quiet panic=-1 no_timer_check tsc=reliable cryptomgr.notests mitigations=off"
+
+# Debian's cloud kernels, which are a third of the size and so unpack and boot much sooner.
+stage_base() {
+    local root=$work/base newer
+    new_root "$root"
+    mkdir -p "$root/etc/initramfs-tools/conf.d"
+    echo MODULES=list >"$root/etc/initramfs-tools/conf.d/emulator"
+    in_root "$root" apt-get install --yes --no-install-recommends \
+        systemd-sysv udev initramfs-tools zstd grub2-common grub-efi-amd64-signed shim-signed \
+        dkms g++ make openssl libtss2-sys1 libtss2-mu0 libtss2-tcti-device0 adduser \
+        linux-headers-cloud-amd64 linux-headers-6.12-cloud-amd64
+    printf '%s\n' virtio_pci virtio_blk ext4 >>"$root/etc/initramfs-tools/modules"
+    in_root "$root" apt-get install --yes --no-install-recommends linux-image-cloud-amd64
+    # Only the headers of 6.12 stay. The server installs its image.
+    newer=linux-image-$(basename "$root"/lib/modules/6.12*)
+    in_root "$root" sh -c "cd /srv && apt-get download $newer && apt-get clean"
+    in_root "$root" dpkg --purge --force-depends "$newer"
+}
+
+# DKMS compiles the module for both kernels here, since the emulator would take many minutes.
+stage_disk() {
+    local root=$work/root esp=$work/esp.img
+    rm -rf --one-file-system "$root" "$esp"
+    cp -a "$work/base" "$root"
+    cp "$debs"/motte-dkms_*.deb "$root/tmp/dkms.deb"
+    in_root "$root" dpkg --install /tmp/dkms.deb
+    configure "$root"
+
+    # What grub-install would leave, had it a disk to look at.
+    mformat -C -T 65536 -i "$esp" ::
+    mmd -i "$esp" EFI EFI/BOOT EFI/debian
+    mcopy -i "$esp" "$root/usr/lib/shim/shimx64.efi.signed" ::EFI/BOOT/BOOTX64.EFI
+    mcopy -i "$esp" "$root/usr/lib/grub/x86_64-efi-signed/grubx64.efi.signed" ::EFI/BOOT/grubx64.efi
+    mcopy -i "$esp" - ::EFI/debian/grub.cfg <<GRUB
+search.fs_uuid $root_uuid root
+set prefix=(\$root)/boot/grub
+configfile \$prefix/grub.cfg
+GRUB
+    mkdir -p "$root/boot/grub"
+    cp -r "$root/usr/lib/grub/x86_64-efi" "$root/boot/grub"
+    in_root "$root" grub-editenv /boot/grub/grubenv create
+    printf 'linux /vmlinuz root=UUID=%s %s\ninitrd /initrd.img\nboot\n' \
+        "$root_uuid" "$kernel_options" >"$root/boot/grub/grub.cfg"
+
+    truncate --size 3G "$1/disk"
+    sfdisk --quiet "$1/disk" <<<$'label: gpt\nstart=1MiB, size=32MiB, type=uefi\nstart=33MiB, type=linux'
+    dd if="$esp" of="$1/disk" bs=1M seek=1 conv=notrunc status=none
+    mke2fs -q -t ext4 -U "$root_uuid" -d "$root" -E offset=$((33 << 20)) "$1/disk" 3000M
+    rm -rf --one-file-system "$root" "$esp"
+    mkdir "$1/tpm"
+    swtpm_setup --tpm2 --tpmstate "$1/tpm" --pcr-banks sha256
+}
+
+configure() {
+    echo "UUID=$root_uuid / ext4 defaults 0 0" >"$1/etc/fstab"
+    printf 'GRUB_TIMEOUT=0\nGRUB_TERMINAL=console\nGRUB_CMDLINE_LINUX="%s"\n' \
+        "$kernel_options" >"$1/etc/default/grub"
+    rm "$1/usr/sbin/policy-rc.d"
+    cat >"$1/etc/systemd/system/stage.service" <<'UNIT'
+[Unit]
+After=multi-user.target
+SuccessAction=poweroff
+FailureAction=poweroff
+
+[Service]
+Type=oneshot
+WorkingDirectory=/srv
+ExecStart=tar -xmf /dev/vdb
+ExecStart=sh -eu server.sh
+ExecStart=tar -cf /dev/vdc results
+StandardOutput=file:/dev/ttyS0
+
+[Install]
+WantedBy=graphical.target
+UNIT
+    in_root "$1" systemctl enable stage.service
+    in_root "$1" systemctl mask getty.target timers.target e2scrub_reap.service
+}
