@@ -68,6 +68,7 @@ enum motte_call {
 	MOTTE_CALL_STATUS = 0x4d000004,
 	MOTTE_CALL_LOG = 0x4d000005,
 	MOTTE_CALL_DESCRIBE = 0x4d000006,
+	MOTTE_CALL_ABANDON = 0x4d000007,
 	MOTTE_CALL_LAUNCH_RECORD = 0x4d000008,
 	MOTTE_CALL_QUOTE = 0x4d000009,
 	MOTTE_CALL_RECEIPT = 0x4d00000a,
@@ -112,9 +113,20 @@ struct motte_image_header {
 	__u64 memory_end;
 };
 
+struct motte_power_ports {
+	__u16 pm1a_control;
+	__u16 pm1b_control;
+	__u16 sleep_control;
+	__u16 reset;
+	__u16 reset_value;
+	__u16 smi_command;
+	__u32 reserved;
+};
+
 struct motte_parameters {
 	struct motte_config config;
 	struct motte_range region;
+	struct motte_power_ports power;
 	__u64 epc_size;
 	__u32 cpus;
 	__u32 physical_address_bits;

@@ -3,6 +3,7 @@
 #include <linux/capability.h>
 #include <linux/cred.h>
 #include <linux/module.h>
+#include <linux/reboot.h>
 #include <linux/slab.h>
 #include <linux/uaccess.h>
 
@@ -164,6 +165,22 @@ static struct miscdevice control_device = {
 	.fops = &control_operations,
 };
 
-module_misc_device(control_device);
+static int __init motte_init(void)
+{
+	int error = register_reboot_notifier(&motte_reboot_notifier) ?: misc_register(&control_device);
+
+	if (error)
+		unregister_reboot_notifier(&motte_reboot_notifier);
+	return error;
+}
+module_init(motte_init);
+
+static void __exit motte_exit(void)
+{
+	misc_deregister(&control_device);
+	unregister_reboot_notifier(&motte_reboot_notifier);
+}
+module_exit(motte_exit);
+
 MODULE_DESCRIPTION("Loader and SGX driver for the Motte hypervisor");
 MODULE_LICENSE("Dual MIT/GPL");

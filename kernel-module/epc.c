@@ -167,7 +167,8 @@ void motte_epc_remove(phys_addr_t frame)
 		kick_all_cpus_sync();
 		cond_resched();
 	}
-	if (WARN_ONCE(result, "EREMOVE failed (%#llx); the page is lost\n", result)) {
+	if (result) {
+		WARN_ONCE(READ_ONCE(motte_running), "EREMOVE failed (%#llx); the page is lost\n", result);
 		spin_lock(&lock);
 		set_evictable(frame, NULL);
 		spin_unlock(&lock);

@@ -12,14 +12,22 @@ void motte_choose_gate(void)
 	use_vmcall = cpuid_eax(MOTTE_CPUID_LEAF) == MOTTE_GATE_VMCALL;
 }
 
+/* Before a reboot the monitor leaves with enclaves still open. Their requests then fail. */
+#define GATE(instruction) asm volatile(							\
+	"1: " instruction "; jmp 3f\n"							\
+	"2: mov %[gone], %%eax\n"							\
+	"3:\n" _ASM_EXTABLE(1b, 2b)							\
+	: "+a"(result) : "D"(first), "S"(second), "d"(third), [gone] "i"(MOTTE_ERROR_WRONG_STATE)	\
+	: "memory")
+
 u64 motte_hypercall(enum motte_call call, u64 first, u64 second, u64 third)
 {
 	u64 result = call;
 
 	if (use_vmcall)
-		asm volatile("vmcall" : "+a"(result) : "D"(first), "S"(second), "d"(third) : "memory");
+		GATE("vmcall");
 	else
-		asm volatile("vmmcall" : "+a"(result) : "D"(first), "S"(second), "d"(third) : "memory");
+		GATE("vmmcall");
 	return result;
 }
 

@@ -13,6 +13,7 @@ u32 motte_refusal;
 struct motte_log_chunk motte_refusal_log;
 
 static struct cpumask demoted;
+static bool has_left_for_good;
 
 struct start {
 	atomic_t next_cpu;
@@ -71,6 +72,26 @@ static int register_devices(void)
 	return error;
 }
 
+/* Linux halts, reboots or runs kexec, and may not have ended its processes. */
+static int leave_for_good(struct notifier_block *block, unsigned long event, void *unused)
+{
+	mutex_lock(&motte_lock);
+	has_left_for_good = true;
+	if (motte_running) {
+		if (motte_hypercall(MOTTE_CALL_STOP, 0, 0, 0))
+			motte_hypercall(MOTTE_CALL_ABANDON, 0, 0, 0);
+		motte_running = false;
+		leave();
+		motte_image_release();
+		cpu_hotplug_enable();
+		pr_info("the monitor has wiped its secrets and left\n");
+	}
+	mutex_unlock(&motte_lock);
+	return NOTIFY_DONE;
+}
+
+struct notifier_block motte_reboot_notifier = { .notifier_call = leave_for_good };
+
 static int offer_enclaves(void)
 {
 	struct motte_status *status = kzalloc(sizeof(*status), GFP_KERNEL);
@@ -118,6 +139,8 @@ int motte_launch(const struct motte_launch *launch)
 
 	if (motte_running)
 		return -EEXIST;
+	if (has_left_for_good)
+		return -ESHUTDOWN;
 	parameters = kzalloc(sizeof(*parameters), GFP_KERNEL);
 	if (!parameters)
 		return -ENOMEM;
@@ -148,7 +171,8 @@ int motte_unload(void)
 {
 	if (!motte_running)
 		return -ENODEV;
-	if (motte_hypercall(MOTTE_CALL_STOP, 0, 0, 0))
+	/* After a reset that failed, the monitor has no enclaves though some are still open. */
+	if (!list_empty(&motte_enclaves) || motte_hypercall(MOTTE_CALL_STOP, 0, 0, 0))
 		return -EBUSY;
 	motte_running = false;
 	motte_forget_evidence();

@@ -68,10 +68,11 @@ int motte_describe_machine(struct motte_parameters *parameters)
 {
 	if (!is_reserved_ram(parameters->region))
 		return MOTTE_REFUSAL_REGION_NOT_RESERVED;
-	if (!cpumask_equal(cpu_online_mask, cpu_present_mask))
+	if (!cpumask_equal(cpu_online_mask, cpu_present_mask) || motte_firmware_lists_other_cpus())
 		return MOTTE_REFUSAL_CPU_OFFLINE;
 	if (uses_unsupported_feature())
 		return MOTTE_REFUSAL_KERNEL_FEATURE;
+	motte_describe_power(&parameters->power);
 	parameters->cpus = num_online_cpus();
 	parameters->physical_address_bits = boot_cpu_data.x86_phys_bits;
 	if (walk_iomem_res_desc(IORES_DESC_NONE, IORESOURCE_SYSTEM_RAM | IORESOURCE_BUSY, 0, U64_MAX,

@@ -37,6 +37,10 @@ void motte_image_leave(void);
 /* machine.c */
 int motte_describe_machine(struct motte_parameters *parameters);
 
+/* power.c */
+void motte_describe_power(struct motte_power_ports *ports);
+bool motte_firmware_lists_other_cpus(void);
+
 /* tpm.c */
 int motte_measure(const struct motte_launch *launch);
 void motte_cap(void);
@@ -48,6 +52,7 @@ void motte_forget_evidence(void);
 /* launch.c */
 extern u32 motte_refusal;
 extern struct motte_log_chunk motte_refusal_log;
+extern struct notifier_block motte_reboot_notifier;
 int motte_launch(const struct motte_launch *launch);
 int motte_unload(void);
 

@@ -22,6 +22,8 @@ crate::numbered! {
         Log = 0x4d00_0005 => "LOG",
         /// `(SECS, EnclaveStatus out)`
         Describe = 0x4d00_0006 => "DESCRIBE",
+        /// `()`: like `Stop`, but ends the enclaves that live. It waits for their threads to leave.
+        Abandon = 0x4d00_0007 => "ABANDON",
         /// `(LaunchRecord out)`
         LaunchRecord = 0x4d00_0008 => "LAUNCH_RECORD",
         /// `(QuoteRequest in and out)`

@@ -59,10 +59,23 @@ crate::plain_data! {
         pub memory_end: u64,
     }
 
+    /// From ACPI's FADT. A register that is absent, or is no I/O port, is 0.
+    #[derive(Default)]
+    pub struct PowerPorts: 16 {
+        pub pm1a_control: u16,
+        pub pm1b_control: u16,
+        pub sleep_control: u16,
+        pub reset: u16,
+        pub reset_value: u16,
+        pub smi_command: u16,
+        pub reserved: u32,
+    }
+
     /// What the loader tells the monitor about the machine.
-    pub struct Parameters: 2152 {
+    pub struct Parameters: 2168 {
         pub config: Config,
         pub region: Range,
+        pub power: PowerPorts,
         /// 0 for all that the monitor leaves of the region.
         pub epc_size: u64,
         pub cpus: u32,
@@ -132,7 +145,7 @@ crate::numbered! {
         SgxEnabled = 12 => "real SGX is enabled; disable it in the firmware's settings, or use it instead of Motte",
         RegionNotReserved = 13 => "the memory for the monitor is not reserved; boot with memmap=SIZE$ADDRESS, both multiples of 2 MiB, over ordinary RAM",
         RegionTooSmall = 14 => "the reserved memory is too small for the monitor and the EPC; reserve more with memmap=SIZE$ADDRESS",
-        CpuOffline = 15 => "a CPU is offline and would stay outside the monitor; bring every CPU online, and boot without nosmt or maxcpus",
+        CpuOffline = 15 => "a CPU is offline and would stay outside the monitor; bring every CPU online, and boot without nosmt, maxcpus or nr_cpus",
         BadImage = 16 => "the monitor image is damaged or of another release; reinstall Motte",
         BadConfig = 17 => "the launch's settings are not ones that this monitor knows; use the `motte` command of the same release",
         MachineTooLarge = 18 => "the machine has more than 1024 CPUs, 128 ranges of RAM or 64 TiB; use a smaller one",

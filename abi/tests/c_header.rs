@@ -83,10 +83,21 @@ fn the_header_agrees() {
             memory_end
         ),
         layout!(
+            "power_ports",
+            launch::PowerPorts,
+            pm1a_control,
+            pm1b_control,
+            sleep_control,
+            reset,
+            reset_value,
+            smi_command
+        ),
+        layout!(
             "parameters",
             launch::Parameters,
             config,
             region,
+            power,
             epc_size,
             cpus,
             physical_address_bits,

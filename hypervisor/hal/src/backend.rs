@@ -1,5 +1,7 @@
 //! What SVM and VMX each provide to the rest of the hardware layer.
 
+use core::ops::RangeInclusive;
+
 use motte_abi::launch::{Range, Refusal};
 use motte_abi::leaf::Gate;
 use motte_abi::sgx::Rights;
@@ -33,13 +35,6 @@ pub enum Exit {
     Shutdown,
     /// The back end has dealt with it.
     Handled,
-}
-
-/// Which accesses to an MSR exit.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Interception {
-    pub read: bool,
-    pub write: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -155,7 +150,7 @@ pub(crate) struct Setup<'a> {
     pub guest_root: u64,
     pub guest_cr4: u64,
     pub ports: PortMap,
-    pub intercepts: &'a dyn Fn(u32) -> Interception,
+    pub open_msrs: &'a [RangeInclusive<u32>],
 }
 
 /// One kind of virtualization hardware.

@@ -5,7 +5,6 @@ use motte_abi::x86::{Access, Exception, FRAME_MASK, Frame, Registers, rflags, ve
 
 use crate::arena::Arena;
 use crate::backend::{Backend, Exit};
-use crate::events;
 use crate::host::Host;
 use crate::machine::Machine;
 use crate::primary_memory::Decoys;
@@ -13,6 +12,7 @@ use crate::vectors::Vectors;
 use crate::view::{VIEW_FRAMES, VIEWS, Views};
 use crate::walk::{Miss, Paging};
 use crate::x86::{self, cr4};
+use crate::{duty, events};
 
 pub struct Cpu {
     /// Linux's, or in enclave mode the enclave's.
@@ -61,6 +61,7 @@ impl Cpu {
         backend: &'static mut dyn Backend,
     ) -> Result<&'static mut Self, Refusal> {
         let views = Views::new(arena.unwiped_frames(VIEWS * VIEW_FRAMES)?);
+        duty::enlist(index, host);
         arena.place(Self {
             registers: Registers::default(),
             index,
@@ -154,8 +155,7 @@ impl Cpu {
 
     /// WRMSR on behalf of Linux, for an MSR that the monitor's policy leaves to it.
     pub fn write_msr(&mut self, msr: u32, value: u64) -> Result<(), Exception> {
-        // SAFETY: the back end takes the MSRs that host mode depends on. The others come here
-        // only because no bitmap covers them; Linux would write them directly if one did.
+        // SAFETY: the policy is trusted to keep back the MSRs that host mode depends on.
         self.backend
             .write_msr(msr, value)
             .unwrap_or_else(|| unsafe { events::try_write_msr(msr, value) }.ok_or(Exception::GP))

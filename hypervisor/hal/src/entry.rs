@@ -184,11 +184,11 @@ extern "sysv64" fn serve(cpu: &mut Cpu) -> ! {
     machine.cpus_inside.fetch_add(1, Relaxed);
     MOTTE_MONITOR.run(cpu);
     // A CPU that is back with Linux can read all memory, so none goes before all have wiped.
-    cpu.vectors.wipe();
     cpu.backend.wipe();
     cpu.views.wipe();
     cpu.host.wipe_event_stacks();
     wipe_stack_below(cpu.host.stack_top - STACK_SIZE);
+    x86::write_back_caches();
     machine.cpus_inside.fetch_sub(1, AcqRel);
     while machine.cpus_inside.load(Acquire) != 0 {
         cpu.registers.gprs.rax = hypercall::Error::Busy as u64;

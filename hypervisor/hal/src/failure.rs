@@ -3,7 +3,8 @@
 use core::arch::asm;
 use core::fmt;
 
-use crate::x86::TablePointer;
+use crate::ports::Port;
+use crate::x86::{self, TablePointer};
 
 /// The first serial port, as the firmware or Linux set it up. It is Linux's device, so the
 /// monitor writes only its last words there.
@@ -13,21 +14,11 @@ impl fmt::Write for Serial {
     fn write_str(&mut self, text: &str) -> fmt::Result {
         const DATA: u16 = 0x3f8;
         const LINE_STATUS: u16 = DATA + 5;
-        const READY: u8 = 1 << 5;
-        let is_ready = || {
-            let status: u8;
-            // SAFETY: the port reaches no memory.
-            unsafe {
-                asm!("in al, dx", in("dx") LINE_STATUS, out("al") status, options(nomem, nostack))
-            };
-            status & READY != 0
-        };
+        const READY: u32 = 1 << 5;
+        let is_ready = || Port::byte(LINE_STATUS).read() & READY != 0;
         for byte in text.bytes() {
             if (0..100_000).any(|_| is_ready()) {
-                // SAFETY: the port reaches no memory.
-                unsafe {
-                    asm!("out dx, al", in("dx") DATA, in("al") byte, options(nomem, nostack))
-                };
+                Port::byte(DATA).write(byte.into());
             }
         }
         Ok(())
@@ -42,17 +33,23 @@ pub(crate) fn report(reason: fmt::Arguments) {
     let _ = fmt::write(&mut Serial, format_args!("\r\nmotte: {reason}\r\n"));
 }
 
-pub fn halt() -> ! {
+pub(crate) fn halt() -> ! {
     loop {
         // SAFETY: stopping the CPU breaks nothing.
         unsafe { asm!("cli", "hlt", options(nomem, nostack)) };
     }
 }
 
-/// Resets the machine by a triple fault, once all that was written has reached RAM.
+/// Resets the machine, once all that was written has reached RAM.
 pub fn reset() -> ! {
+    const RESET_CONTROL: Port = Port::byte(0xcf9);
+    x86::write_back_caches();
+    // Some chipsets answer a triple fault with INIT, which a CPU under the monitor ignores.
+    for step in [0b010, 0b110] {
+        RESET_CONTROL.write(step);
+    }
     // SAFETY: nothing runs afterwards.
     unsafe {
-        asm!("wbinvd", "lidt [{}]", "ud2", in(reg) &TablePointer::default(), options(noreturn, nostack))
+        asm!("lidt [{}]", "ud2", in(reg) &TablePointer::default(), options(noreturn, nostack))
     }
 }

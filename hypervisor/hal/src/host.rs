@@ -20,7 +20,7 @@ pub const USER_SS: u16 = 0x2b;
 pub const USER_CS: u16 = 0x33;
 pub const TSS_SELECTOR: u16 = 0x40;
 
-pub const STACK_SIZE: u64 = 16 * PAGE;
+pub const STACK_SIZE: u64 = 18 * PAGE;
 const EVENT_STACK_SIZE: u64 = 2 * PAGE;
 const EVENT_STACKS: usize = 4;
 

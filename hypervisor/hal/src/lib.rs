@@ -10,6 +10,7 @@ mod apic;
 mod arena;
 mod backend;
 mod cpu;
+mod duty;
 mod enclave_mode;
 #[cfg(target_os = "none")]
 mod entry;
@@ -30,13 +31,16 @@ mod vmx;
 mod walk;
 mod x86;
 
+use core::ops::RangeInclusive;
+
 use motte_abi::launch::{Config, Refusal, TpmExchange};
 use motte_abi::status::LogChunk;
 
-pub use backend::{Exit, Interception, Interrupted, Privileged};
+pub use backend::{Exit, Interrupted, Privileged};
 pub use cpu::{Application, Caller, Cpu};
+pub use duty::{Lull, desert, sweep};
 pub use enclave_mode::EnclaveMode;
-pub use failure::{Serial, halt, reset};
+pub use failure::{Serial, reset};
 pub use machine::Machine;
 pub use ports::{Port, PortAccess, PortMap};
 pub use ram::{Ram, RamAddress};
@@ -51,8 +55,8 @@ pub trait Monitor: Sync {
 
     fn read_log(&self, chunk: &mut LogChunk);
 
-    /// Which of Linux's accesses to an MSR must exit, beside those that the back end needs.
-    fn intercepts(&self, msr: u32) -> Interception;
+    /// The MSRs that Linux may write without an exit, unless the back end needs one.
+    fn open_msrs(&self) -> &'static [RangeInclusive<u32>];
 
     /// Runs once, before any CPU is taken over.
     fn prepare(&self, machine: &'static Machine, config: &Config) -> Result<(), Refusal>;

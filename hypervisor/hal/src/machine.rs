@@ -4,8 +4,8 @@ use core::sync::atomic::Ordering::{Relaxed, Release};
 use core::sync::atomic::{AtomicPtr, AtomicU32, AtomicU64};
 
 use motte_abi::launch::{
-    IMAGE_BASE, IMAGE_SPAN, ImageHeader, MAX_CPUS, PHYSICAL_BASE, Parameters, REGION_ALIGN, Range,
-    Refusal,
+    IMAGE_BASE, IMAGE_SPAN, ImageHeader, MAX_CPUS, PHYSICAL_BASE, Parameters, PowerPorts,
+    REGION_ALIGN, Range, Refusal,
 };
 use motte_abi::leaf::Gate;
 use motte_abi::settings::Mode;
@@ -48,6 +48,7 @@ pub struct Machine {
     /// The XSAVE features that enclaves can use.
     pub xfrm: u64,
     pub ports: PortMap,
+    pub power: PowerPorts,
     pub(crate) vendor: &'static dyn Vendor,
     pub(crate) primary: PrimaryMemory,
     pub(crate) sources: Sources,
@@ -197,7 +198,7 @@ impl Machine {
             nested_levels: nested.levels,
             guest_root: Sources::guest_root_in(window),
             guest_cr4: cr4::ENCLAVE | linux_cr4 & (cr4::LA57 | cr4::PKE),
-            intercepts: &|msr| monitor.intercepts(msr),
+            open_msrs: monitor.open_msrs(),
         };
         let mut hosts = [None; MAX_CPUS as usize];
         for index in 0..parameters.cpus as usize {
@@ -237,6 +238,7 @@ impl Machine {
             cpus: parameters.cpus,
             xfrm: vectors::supported_features(),
             ports,
+            power: parameters.power,
             vendor,
             sources: Sources {
                 epc: epc_frames,

@@ -2,6 +2,7 @@
 //! SGX says so.
 
 use core::arch::asm;
+use core::mem::MaybeUninit;
 use core::sync::atomic::Ordering::Relaxed;
 
 use motte_abi::x86::{Exception, Frame, vector};
@@ -32,13 +33,13 @@ impl Area {
 
     /// # Safety
     /// The header and MXCSR are valid, and XCR0 holds `features`.
-    unsafe fn load(&self, features: u64) {
+    unsafe fn load(area: *const Self, features: u64) {
         // SAFETY: the caller's promise. FNINIT clears the last instruction and operand
         // addresses, which XRSTOR leaves alone on older AMD processors.
         unsafe {
             asm!(
                 "fninit", "xrstor64 [{}]",
-                in(reg) self, in("eax") features as u32, in("edx") (features >> 32) as u32, options(nostack, readonly),
+                in(reg) area, in("eax") features as u32, in("edx") (features >> 32) as u32, options(nostack, readonly),
             );
         }
     }
@@ -55,8 +56,6 @@ pub(crate) fn supported_features() -> u64 {
 }
 
 pub(crate) struct Vectors {
-    /// Other threads of an enclave can write its SSA, so XRSTOR reads a checked copy.
-    copy: Area,
     words_in_use: usize,
     mxcsr_mask: u32,
 }
@@ -76,17 +75,23 @@ impl Vectors {
         unsafe { asm!("fxsave64 [{}]", in(reg) &mut copy, options(nostack)) };
         Self {
             mxcsr_mask: (copy.0[MXCSR] >> 32) as u32,
-            copy,
             words_in_use,
         }
     }
 
     /// Loads `features` from an SSA frame, unless XRSTOR would fault.
-    pub fn load(&mut self, area: &Frame, features: u64) -> bool {
-        for (word, source) in self.copy.0.iter_mut().zip(&area[..self.words_in_use]) {
-            *word = source.load(Relaxed);
-        }
-        let words = &mut self.copy.0;
+    pub fn load(&self, area: &Frame, features: u64) -> bool {
+        // Other threads of an enclave can write its SSA, so XRSTOR reads a checked copy. That
+        // lies on the stack, where a sweep finds it.
+        let mut copy = MaybeUninit::<Area>::uninit();
+        let start = copy.as_mut_ptr().cast::<u64>();
+        // SAFETY: an area has as many words as a frame, and the slice covers those written.
+        let words = unsafe {
+            for (index, source) in area[..self.words_in_use].iter().enumerate() {
+                start.add(index).write(source.load(Relaxed));
+            }
+            core::slice::from_raw_parts_mut(start, self.words_in_use)
+        };
         // SGX checks the header's first three words, and some processors' XRSTOR all of it.
         words[HEADER + 3..HEADER_END].fill(0);
         let valid = words[HEADER] & !features == 0
@@ -95,7 +100,7 @@ impl Vectors {
             && features & !supported_features() == 0;
         if valid {
             // SAFETY: checked just now, in memory that nobody else writes.
-            unsafe { self.copy.load(features) };
+            unsafe { Area::load(copy.as_ptr(), features) };
         }
         valid
     }
@@ -117,12 +122,7 @@ impl Vectors {
         // any time. The synthetic areas are valid.
         unsafe {
             asm!("xsave64 [{}]", in(reg) area, in("eax") features as u32, in("edx") (features >> 32) as u32, options(nostack));
-            synthetic.load(features);
+            Area::load(synthetic, features);
         }
-    }
-
-    pub fn wipe(&mut self) {
-        self.copy.0.fill(0);
-        core::hint::black_box(&self.copy);
     }
 }

@@ -102,6 +102,20 @@ registers! {
     read_gs_base, write_gs_base: "rdgsbase {}", "wrgsbase {}";
 }
 
+#[inline]
+pub fn read_rsp() -> u64 {
+    let value;
+    // SAFETY: reading RSP has no effect.
+    unsafe { asm!("mov {}, rsp", out(reg) value, options(nomem, nostack, preserves_flags)) };
+    value
+}
+
+/// Until this, RAM may still hold what was overwritten, and would show it after INVD or a reset.
+pub fn write_back_caches() {
+    // SAFETY: it loses no write.
+    unsafe { asm!("wbinvd", options(nostack, preserves_flags)) };
+}
+
 /// Drops all of the host's translations, global ones too.
 pub fn flush_host_tlb() {
     let value = read_cr4();

@@ -44,6 +44,8 @@ impl Monitor {
             Call::Stop => sgx.shut_down().map(|()| self.secrets.wipe()),
             // The keys are wiped only after the last enclave, or on the way to a reset.
             Call::Leave => in_state(self.secrets.is_wiped()).and_then(|()| sgx.shut_down()),
+            // The wipe comes first, off duty.
+            Call::Abandon => Ok(()),
             Call::Status => self.write(first, &self.status()),
             Call::Log => {
                 let mut chunk = LogChunk {

@@ -12,16 +12,19 @@ mod journal;
 mod launch;
 mod measure;
 mod msrs;
+mod policy;
 mod ports;
 mod primary;
 mod quote;
 mod secrets;
 mod shutdown;
 
+use core::ops::RangeInclusive;
+
 use motte_abi::attestation::LaunchRecord;
 use motte_abi::launch::{Config, Refusal, TpmExchange};
 use motte_abi::status::LogChunk;
-use motte_hal::{Cpu, Interception, Machine};
+use motte_hal::{Cpu, Machine};
 use motte_sgx::Sgx;
 
 use secrets::Secrets;
@@ -50,13 +53,14 @@ impl motte_hal::Monitor for Motte {
         journal::read(chunk);
     }
 
-    fn intercepts(&self, msr: u32) -> Interception {
-        msrs::intercepts(msr)
+    fn open_msrs(&self) -> &'static [RangeInclusive<u32>] {
+        policy::OPEN_MSRS
     }
 
     fn prepare(&self, machine: &'static Machine, config: &Config) -> Result<(), Refusal> {
         let monitor = launch::prepare(machine, config)?;
         ports::watch(machine);
+        shutdown::recall(machine);
         MONITOR.call_once(|| monitor);
         Ok(())
     }

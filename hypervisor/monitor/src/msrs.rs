@@ -1,72 +1,138 @@
-//! The MSRs through which Linux could reach the monitor or an enclave. It may read them all,
-//! and use any other as it likes. The hardware layer guards those of virtualization itself.
+//! Linux's accesses to MSRs, by the tables of `policy`.
 
-use core::ops::RangeInclusive;
+use core::sync::atomic::AtomicU64;
+use core::sync::atomic::Ordering::Relaxed;
 
 use motte_abi::x86::Exception;
-use motte_hal::{Cpu, Interception};
+use motte_hal::Cpu;
 
-#[derive(Clone, Copy)]
-enum Write {
-    /// Raises #GP, unless it changes nothing.
-    Refused,
-    /// Seems to succeed, for where Linux does not expect a fault.
-    Dropped,
+use crate::policy::{COUNTER_SWITCHES, MSR_RULES, OPEN_MSRS, TRACERS, Write};
+
+/// A CPU's MSRs.
+pub trait Bank {
+    fn read(&mut self, msr: u32) -> Result<u64, Exception>;
+    fn write(&mut self, msr: u32, value: u64) -> Result<(), Exception>;
 }
 
-const RULES: &[(RangeInclusive<u32>, Write)] = &[
-    // What decides where a physical address leads.
-    (0x1b..=0x1b, Write::Refused),               // APIC_BASE
-    (0xc001_0010..=0xc001_0010, Write::Refused), // SYSCFG
-    (0xc001_0016..=0xc001_001d, Write::Refused), // IORRs, TOP_MEM, TOP_MEM2
-    (0xc001_0058..=0xc001_0058, Write::Refused), // MMIO_CONF_BASE
-    (0xc001_0111..=0xc001_0113, Write::Refused), // SMM_BASE, SMM_ADDR, SMM_MASK
-    (0xc001_0115..=0xc001_0116, Write::Refused), // IGNNE, SMM_CTL
-    // What makes the CPU write to a physical address, past the nested table.
-    (0x17d0..=0x17d1, Write::Dropped), // HW_FEEDBACK_PTR and _CONFIG
-    // Memory types.
-    (0x200..=0x26f, Write::Dropped), // variable and fixed MTRRs
-    (0x2ff..=0x2ff, Write::Dropped), // MTRR_DEF_TYPE
-    // Microcode, and the switches of its fixes for faults that expose registers.
-    (0xc001_1029..=0xc001_1029, Write::Dropped), // DE_CFG
-    (0x79..=0x79, Write::Dropped),               // BIOS_UPDT_TRIG
-    (0xc001_0020..=0xc001_0020, Write::Dropped), // PATCH_LOADER
-    // What records the addresses or registers of code that runs.
-    (0x1d9..=0x1d9, Write::Dropped),   // DEBUGCTL: LBR and BTS
-    (0x3f1..=0x3f1, Write::Dropped),   // PEBS_ENABLE
-    (0x570..=0x570, Write::Dropped),   // RTIT_CTL
-    (0x14ce..=0x14ce, Write::Dropped), // LBR_CTL
-    (0xc000_010f..=0xc000_010f, Write::Dropped), // DBG_EXTN_CFG: LBRv2 and BRS
-    (0xc001_1030..=0xc001_1030, Write::Dropped), // IBS_FETCH_CTL
-    (0xc001_1033..=0xc001_1033, Write::Dropped), // IBS_OP_CTL
-];
+impl Bank for Cpu {
+    fn read(&mut self, msr: u32) -> Result<u64, Exception> {
+        self.read_msr(msr)
+    }
 
-fn rule(msr: u32) -> Option<Write> {
-    RULES
-        .iter()
-        .find(|(range, _)| range.contains(&msr))
-        .map(|&(_, write)| write)
-}
-
-pub fn intercepts(msr: u32) -> Interception {
-    Interception {
-        read: false,
-        write: rule(msr).is_some(),
+    fn write(&mut self, msr: u32, value: u64) -> Result<(), Exception> {
+        self.write_msr(msr, value)
     }
 }
 
-pub fn read(cpu: &mut Cpu) -> Result<(), Exception> {
-    let value = cpu.read_msr(cpu.registers.gprs.rcx as u32)?;
-    (cpu.registers.gprs.rdx, cpu.registers.gprs.rax) = (value >> 32, value & 0xffff_ffff);
+/// Stands between Linux and one CPU's MSRs.
+pub struct Guard {
+    /// The `COUNTER_SWITCHES` that may be on, a bit each.
+    counting: u32,
+    /// Their values, during a pause.
+    paused: [u64; COUNTER_SWITCHES.len()],
+}
+
+/// Clears `bits` if the MSR exists and has any set. Returns its former value, or 0.
+fn clear(bank: &mut impl Bank, msr: u32, bits: u64) -> u64 {
+    let value = bank.read(msr).unwrap_or(0);
+    if value & bits != 0 {
+        // The CPU accepted the other bits before.
+        let _ = bank.write(msr, value & !bits);
+    }
+    value
+}
+
+impl Guard {
+    /// Stops what was tracing at the launch, and notes what counts.
+    pub fn new(bank: &mut impl Bank) -> Self {
+        for &(msr, bits) in TRACERS {
+            clear(bank, msr, bits);
+        }
+        let mut counting = 0;
+        for (index, switch) in COUNTER_SWITCHES.iter().enumerate() {
+            let value = clear(bank, switch.msr, switch.any_thread);
+            counting |= u32::from(value & switch.enable != 0) << index;
+        }
+        Self {
+            counting,
+            paused: [0; _],
+        }
+    }
+
+    pub fn write(&mut self, bank: &mut impl Bank, msr: u32, value: u64) -> Result<(), Exception> {
+        if let Some(index) = COUNTER_SWITCHES.iter().position(|switch| switch.msr == msr) {
+            let switch = COUNTER_SWITCHES[index];
+            bank.write(msr, value & !switch.any_thread)?;
+            self.counting &= !(1 << index);
+            self.counting |= u32::from(value & switch.enable != 0) << index;
+            return Ok(());
+        }
+        match MSR_RULES.iter().find(|(range, _)| range.contains(&msr)) {
+            Some((_, Write::Refused)) if bank.read(msr) != Ok(value) => Err(Exception::GP),
+            Some((_, Write::Refused | Write::Dropped)) => Ok(()),
+            Some((_, Write::Only(bits))) => {
+                let kept = bank.read(msr)? & !bits;
+                bank.write(msr, kept | value & bits)
+            }
+            // No bitmap covers it.
+            None if OPEN_MSRS.iter().any(|open| open.contains(&msr)) => bank.write(msr, value),
+            None if TRACERS.iter().any(|&(tracer, _)| tracer == msr) => Ok(()),
+            None => drop_unknown(bank, msr, value),
+        }
+    }
+
+    /// Runs `work` where Linux's performance counters do not see it.
+    #[inline]
+    pub fn unobserved<B: Bank, T>(&mut self, bank: &mut B, work: impl FnOnce(&mut B) -> T) -> T {
+        let is_counting = self.counting != 0;
+        if is_counting {
+            self.pause(bank);
+        }
+        let result = work(bank);
+        if is_counting {
+            self.resume(bank);
+        }
+        result
+    }
+
+    #[inline(never)]
+    fn pause(&mut self, bank: &mut impl Bank) {
+        for index in members(self.counting) {
+            let switch = COUNTER_SWITCHES[index];
+            self.paused[index] = clear(bank, switch.msr, switch.enable);
+        }
+    }
+
+    #[inline(never)]
+    fn resume(&self, bank: &mut impl Bank) {
+        for index in members(self.counting) {
+            let (switch, value) = (COUNTER_SWITCHES[index], self.paused[index]);
+            // AMD's first counters have two names, and the second was found off.
+            if value & switch.enable != 0 {
+                // The MSR held this value before.
+                let _ = bank.write(switch.msr, value);
+            }
+        }
+    }
+}
+
+fn members(mut set: u32) -> impl Iterator<Item = usize> {
+    core::iter::from_fn(move || {
+        let index = (set != 0).then(|| set.trailing_zeros())?;
+        set &= set - 1;
+        Some(index as usize)
+    })
+}
+
+/// Faults only if the CPU lacks the MSR, since Linux probes for some.
+fn drop_unknown(bank: &mut impl Bank, msr: u32, value: u64) -> Result<(), Exception> {
+    static DROPPED: AtomicU64 = AtomicU64::new(1);
+    // Ever more rarely, so as not to flood the log.
+    if bank.read(msr)? != value && DROPPED.fetch_add(1, Relaxed).is_power_of_two() {
+        log::warn!("dropped Linux's write of {value:#x} to MSR {msr:#x}");
+    }
     Ok(())
 }
 
-pub fn write(cpu: &mut Cpu) -> Result<(), Exception> {
-    let gprs = &cpu.registers.gprs;
-    let (msr, value) = (gprs.rcx as u32, gprs.rdx << 32 | gprs.rax & 0xffff_ffff);
-    match rule(msr) {
-        None => cpu.write_msr(msr, value),
-        Some(Write::Refused) if cpu.read_msr(msr) != Ok(value) => Err(Exception::GP),
-        Some(Write::Refused | Write::Dropped) => Ok(()),
-    }
-}
+#[cfg(test)]
+mod tests;

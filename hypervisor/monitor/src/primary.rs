@@ -1,29 +1,49 @@
 //! The exits of the primary VM.
 
-use core::ops::ControlFlow::{self, Break, Continue};
-
 use motte_abi::PAGE_SIZE;
+use motte_abi::hypercall::Call;
 use motte_abi::x86::{Access, Exception, vector};
 use motte_hal::{Application, Caller, Cpu, Exit, Miss};
 
 use crate::counters::{Event, Tally};
 use crate::instruction::{Instruction, classify};
-use crate::shutdown::{self, Duty};
-use crate::{Monitor, cpuid, enclave, hypercall, msrs, ports};
+use crate::{Monitor, cpuid, enclave, hypercall, msrs, ports, shutdown};
 
 /// CPUID, RDMSR and WRMSR.
 const TWO_BYTES: u64 = 2;
 
+/// What a CPU does after an exit, when it is off duty again.
+#[derive(Clone, Copy)]
+enum Next {
+    Run,
+    Leave,
+    /// The instruction then runs again.
+    Wipe,
+    Reset,
+}
+
 /// Runs Linux until it may leave.
 pub fn run(monitor: &Monitor, cpu: &mut Cpu) {
-    let (tally, duty) = (Tally::of(cpu.index()), Duty::of(cpu.index()));
+    let (tally, mut msrs) = (Tally::of(cpu.index()), msrs::Guard::new(cpu));
     loop {
-        let exit = cpu.run_primary();
+        let (exit, mut next) = (cpu.run_primary(), Next::Run);
         tally.count(Event::VmExit);
-        match duty.during(|| handle(monitor, cpu, tally, exit)) {
-            Ok(Continue(())) | Err(Miss::Raced) => {}
-            Ok(Break(())) => return,
+        cpu.on_duty(|cpu| match handle(monitor, cpu, tally, &mut msrs, exit) {
+            Ok(wanted) => next = wanted,
+            Err(Miss::Raced) => {}
             Err(Miss::Fault(exception)) => cpu.inject(exception),
+        });
+        match next {
+            Next::Run => {}
+            Next::Leave => return,
+            Next::Wipe => {
+                shutdown::wipe();
+                log::warn!("Linux ends the machine's run: every enclave and key is wiped");
+            }
+            Next::Reset => {
+                shutdown::wipe();
+                motte_hal::reset()
+            }
         }
     }
 }
@@ -32,8 +52,9 @@ fn handle(
     monitor: &Monitor,
     cpu: &mut Cpu,
     tally: &Tally,
+    msrs: &mut msrs::Guard,
     exit: Exit,
-) -> Result<ControlFlow<()>, Miss> {
+) -> Result<Next, Miss> {
     match exit {
         Exit::Hypercall
         | Exit::Exception(Exception {
@@ -42,11 +63,19 @@ fn handle(
             Caller::Application(application)
                 if exit == Exit::Hypercall || is_at_gate(monitor, cpu, &application)? =>
             {
-                enclave::call(monitor, cpu, tally, application)?;
+                msrs.unobserved(cpu, |cpu| enclave::call(monitor, cpu, tally, application))?;
             }
             Caller::Kernel if exit == Exit::Hypercall => {
                 tally.count(Event::Hypercall);
-                return Ok(hypercall::serve(monitor, cpu)?);
+                if cpu.registers.gprs.rax == Call::Abandon as u64 && !shutdown::is_wiped() {
+                    return Ok(Next::Wipe);
+                }
+                if msrs
+                    .unobserved(cpu, |cpu| hypercall::serve(monitor, cpu))?
+                    .is_break()
+                {
+                    return Ok(Next::Leave);
+                }
             }
             _ => return Err(Exception::UD.into()),
         },
@@ -59,8 +88,25 @@ fn handle(
                 [result.eax, result.ebx, result.ecx, result.edx].map(u64::from);
             cpu.skip(TWO_BYTES);
         }
-        Exit::ReadMsr => msrs::read(cpu).map(|()| cpu.skip(TWO_BYTES))?,
-        Exit::WriteMsr => msrs::write(cpu).map(|()| cpu.skip(TWO_BYTES))?,
+        Exit::ReadMsr => {
+            let value = cpu.read_msr(cpu.registers.gprs.rcx as u32)?;
+            (cpu.registers.gprs.rdx, cpu.registers.gprs.rax) = (value >> 32, value & 0xffff_ffff);
+            cpu.skip(TWO_BYTES);
+        }
+        Exit::WriteMsr => {
+            let gprs = &cpu.registers.gprs;
+            let (msr, value) = (gprs.rcx as u32, gprs.rdx << 32 | gprs.rax & 0xffff_ffff);
+            msrs.write(cpu, msr, value)?;
+            cpu.skip(TWO_BYTES);
+        }
+        Exit::Port(access)
+            if !shutdown::is_wiped() && ports::is_fatal(monitor.machine, cpu, access) =>
+        {
+            return Ok(Next::Wipe);
+        }
+        Exit::Port(access) if ports::is_dropped(monitor.machine, cpu, access) => {
+            cpu.skip(access.length.into());
+        }
         Exit::Port(access) => ports::serve(cpu, access),
         Exit::NestedFault { address, access } => {
             // Ever more rarely, so that a scan of memory does not flood the log.
@@ -75,10 +121,10 @@ fn handle(
                 return Err(Exception::GP.into());
             }
         }
-        Exit::Shutdown => shutdown::reset(),
+        Exit::Shutdown => return Ok(Next::Reset),
         Exit::Interrupt | Exit::Handled => {}
     }
-    Ok(Continue(()))
+    Ok(Next::Run)
 }
 
 fn is_at_gate(monitor: &Monitor, cpu: &Cpu, application: &Application) -> Result<bool, Miss> {

@@ -25,6 +25,7 @@ pub fn public_key(key: &SigningKey) -> PublicKey {
 }
 
 /// The nonce is that of RFC 6979, so signing needs no random numbers.
+#[inline(never)] // The test of a failing monitor overwrites it.
 pub fn sign(keys: &Keys, key: &SigningKey, request: &QuoteRequest) -> Option<Signature> {
     if !keys.is_genuine(&request.report, &quoting_target()) {
         return None;

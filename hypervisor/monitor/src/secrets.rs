@@ -80,6 +80,12 @@ impl Secrets {
         *self.keys.write() = None;
     }
 
+    /// Even if a CPU failed while it was using them.
+    pub fn wipe_by_force(&self, lull: &motte_hal::Lull) {
+        lull.evict_readers(&self.keys);
+        self.wipe();
+    }
+
     pub fn is_wiped(&self) -> bool {
         self.keys.read().is_none()
     }

@@ -1,77 +1,126 @@
 //! Wipes the secrets of a machine that goes down under its enclaves.
-//!
-//! An enclave that ran on while its pages were zeroed could be made to give away the rest,
-//! and Linux can cause a shutdown at will. So the wipe waits until no CPU is in an enclave or
-//! in a request. If Linux keeps a thread from ever being interrupted, the machine only hangs.
 
-use core::fmt::{Display, Write};
-use core::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
-use core::sync::atomic::{AtomicBool, AtomicUsize};
+use core::fmt::{self, Display, Write};
+use core::sync::atomic::AtomicBool;
+use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 
-use motte_abi::launch::MAX_CPUS;
-use motte_hal::Serial;
+use motte_hal::{Machine, Serial};
+use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::MONITOR;
 
-/// Whether a CPU is anywhere but in Linux. Each has a cache line to itself.
-#[repr(align(64))]
-pub struct Duty(AtomicBool);
+static IS_WIPED: AtomicBool = AtomicBool::new(false);
+static HAS_FAILED: AtomicBool = AtomicBool::new(false);
+static LAST_WORDS: spin::Once<Note> = spin::Once::new();
 
-static DUTIES: [Duty; MAX_CPUS as usize] =
-    [const { Duty(AtomicBool::new(false)) }; MAX_CPUS as usize];
-static HAS_BEGUN: AtomicBool = AtomicBool::new(false);
-/// The CPUs that are on duty, but will never run an enclave or a request again.
-static STOPPED: AtomicUsize = AtomicUsize::new(0);
-
-impl Duty {
-    pub fn of(cpu: usize) -> &'static Self {
-        &DUTIES[cpu]
-    }
-
-    /// Halts the CPU instead if a shutdown has begun.
-    #[inline]
-    pub fn during<T>(&self, work: impl FnOnce() -> T) -> T {
-        self.0.store(true, SeqCst);
-        if HAS_BEGUN.load(SeqCst) {
-            STOPPED.fetch_add(1, SeqCst);
-            motte_hal::halt();
+/// Ends every enclave and wipes the keys, from a CPU that is off duty. Linux can run on.
+pub fn wipe() {
+    motte_hal::sweep(|lull| {
+        if let Some(monitor) = MONITOR.get() {
+            monitor.secrets.wipe_by_force(lull);
+            monitor.sgx.abandon();
         }
-        let result = work();
-        self.0.store(false, Release);
-        result
-    }
+        IS_WIPED.store(true, Relaxed);
+    });
 }
 
-/// Returns only on the CPU that came first.
-fn wipe() {
-    let is_first = !HAS_BEGUN.swap(true, SeqCst);
-    STOPPED.fetch_add(1, SeqCst);
-    if !is_first {
-        motte_hal::halt();
-    }
-    // In this order, every CPU counted as stopped is also counted as on duty.
-    while STOPPED.load(SeqCst) < DUTIES.iter().filter(|duty| duty.0.load(SeqCst)).count() {
-        core::hint::spin_loop();
-    }
-    if let Some(monitor) = MONITOR.get() {
-        let words = monitor.machine.epc_frames().iter().flatten();
-        words.for_each(|word| word.store(0, Relaxed));
-        monitor.secrets.wipe();
-    }
-}
-
-/// After a triple fault of Linux.
-pub fn reset() -> ! {
-    wipe();
-    motte_hal::reset()
+/// For a CPU on duty, which never sees a wipe half done.
+pub fn is_wiped() -> bool {
+    IS_WIPED.load(Relaxed)
 }
 
 /// After a fault of the monitor's own.
 pub fn fail(reason: &dyn Display) -> ! {
-    if !HAS_BEGUN.load(Relaxed) {
-        // The port has no errors to report.
-        let _ = write!(Serial, "\r\nmotte: the monitor failed: {reason}\r\n");
+    if HAS_FAILED.swap(true, SeqCst) {
+        motte_hal::desert(None);
     }
-    wipe();
-    motte_hal::halt()
+    LAST_WORDS.call_once(|| Note::of(reason));
+    motte_hal::desert(Some(|| {
+        let note = LAST_WORDS.wait();
+        // The port has no errors to report.
+        let _ = write!(Serial, "\r\nmotte: the monitor failed: {note}\r\n");
+        wipe();
+        if let Some(monitor) = MONITOR.get() {
+            note.leave(monitor.machine);
+        }
+        motte_hal::reset()
+    }))
+}
+
+/// Logs why the last monitor failed, if the reset has left that in RAM.
+pub fn recall(machine: &Machine) {
+    let place = &machine.epc_frames()[0];
+    let words: [u64; Note::WORDS] = core::array::from_fn(|index| place[index].swap(0, Relaxed));
+    let note: Note = zerocopy::transmute!(words);
+    if note.tag == Note::TAG {
+        log::error!("before this launch, the monitor failed: {note}");
+    }
+}
+
+/// A line of printable ASCII, which waits at the start of the EPC for the next launch.
+#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+struct Note {
+    tag: [u8; 8],
+    length: u64,
+    text: [u8; 240],
+}
+
+impl Note {
+    const TAG: [u8; 8] = *b"MOTTE-F1";
+    const WORDS: usize = size_of::<Self>() / 8;
+
+    fn of(reason: &dyn Display) -> Self {
+        let mut note = Self {
+            tag: Self::TAG,
+            length: 0,
+            text: [0; _],
+        };
+        // What does not fit is left out.
+        let _ = write!(note, "{reason}");
+        note
+    }
+
+    fn leave(&self, machine: &Machine) {
+        let words: [u64; Self::WORDS] = zerocopy::transmute!(*self);
+        for (place, word) in machine.epc_frames()[0].iter().zip(words) {
+            place.store(word, Relaxed);
+        }
+    }
+}
+
+impl Write for Note {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        let room = self.text.iter_mut().skip(self.length as usize);
+        for (place, byte) in room.zip(text.bytes()) {
+            *place = byte;
+            self.length += 1;
+        }
+        Ok(())
+    }
+}
+
+/// Anyone may have written a recalled note.
+impl Display for Note {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        let printable = |&byte: &u8| if byte.is_ascii_graphic() { byte } else { b' ' };
+        let mut bytes = self.text.iter().take(self.length as usize).map(printable);
+        bytes.try_for_each(|byte| formatter.write_char(byte.into()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    extern crate std;
+    use std::string::ToString;
+
+    use super::*;
+
+    #[test]
+    fn a_note_is_one_plain_line_that_fits() {
+        assert_eq!(Note::of(&"a\n\x1b[2Jb").to_string(), "a  [2Jb");
+        let mut note = Note::of(&"x".repeat(1000));
+        note.length = u64::MAX;
+        assert_eq!(note.to_string(), "x".repeat(note.text.len()));
+    }
 }

@@ -169,6 +169,14 @@ impl<'a> Epc<'a> {
         Ok(page)
     }
 
+    pub(crate) fn wipe(&self) {
+        let words = self.frames.as_flattened().iter();
+        words.for_each(|word| word.store(0, Relaxed));
+        let entries = self.epcm.as_flattened().iter();
+        entries.for_each(|word| word.store(0, Relaxed));
+        self.used.store(0, Relaxed);
+    }
+
     /// Wipes and frees a page that the caller holds busy.
     pub(crate) fn release(&self, page: EpcPage<'a>) {
         page.zero();

@@ -58,6 +58,13 @@ impl Sgx<'_> {
         })
     }
 
+    /// Wipes and frees every page, and allows no enclave from now on. No thread may be inside,
+    /// and no request under way.
+    pub fn abandon(&self) {
+        self.enclaves.store(SHUT_DOWN, Release);
+        self.epc.wipe();
+    }
+
     /// Allows no enclave from now on, unless one lives. Pages are wiped as they are freed,
     /// so the EPC then holds nothing of any enclave.
     pub fn shut_down(&self) -> Result<(), Failure> {

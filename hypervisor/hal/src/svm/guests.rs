@@ -15,7 +15,7 @@ use super::{
 };
 use crate::arena::{Arena, physical};
 use crate::backend::{
-    Backend, Context, Exit, GuestMemory, Interception, Interrupted, Privileged, Segment, Setup,
+    Backend, Context, Exit, GuestMemory, Interrupted, Privileged, Segment, Setup,
 };
 use crate::host::{Host, USER_CS, USER_SS};
 use crate::linux::LinuxState;
@@ -87,22 +87,23 @@ pub struct Guests {
 
 /// Two bits an MSR, for three ranges. MSRs outside them always exit.
 fn msr_map(arena: &mut Arena, setup: &Setup) -> Result<u64, Refusal> {
-    let map = arena.frames(2, 0)?;
-    let msrs = [0, 0xc000_0000, 0xc001_0000]
-        .into_iter()
-        .flat_map(|first| first..first + 0x2000);
-    for (index, msr) in msrs.enumerate() {
-        let Interception { read, write } = match msr {
-            msr::EFER | VM_CR | VM_HSAVE_PA => Interception {
-                read: true,
-                write: true,
-            },
-            _ => (setup.intercepts)(msr),
-        };
-        let bits = u64::from(read) | u64::from(write) << 1;
-        if bits != 0 {
-            map.frames.as_flattened()[index / 32].fetch_or(bits << (index % 32 * 2), Relaxed);
+    const READ: u64 = 1;
+    const WRITE: u64 = 2;
+    let map = arena.frames(2, 0xaaaa_aaaa_aaaa_aaaa)?;
+    let set = |msr: u32, bits: u64| {
+        let ranges = [0, 0xc000_0000, 0xc001_0000];
+        if let Some(range) = ranges.iter().position(|&first| first == msr & !0x1fff) {
+            let index = range * 0x2000 + (msr & 0x1fff) as usize;
+            let (word, shift) = (&map.frames.as_flattened()[index / 32], index % 32 * 2);
+            word.fetch_and(!((READ | WRITE) << shift), Relaxed);
+            word.fetch_or(bits << shift, Relaxed);
         }
+    };
+    for msr in setup.open_msrs.iter().cloned().flatten() {
+        set(msr, 0);
+    }
+    for msr in [msr::EFER, VM_CR, VM_HSAVE_PA] {
+        set(msr, READ | WRITE);
     }
     Ok(map.base)
 }
@@ -169,6 +170,8 @@ unsafe fn run(vmcb: &mut Vmcb, registers: &mut Registers) -> Exit {
     unsafe { vmrun(gprs, physical(vmcb)) };
     (gprs.rax, gprs.rsp, registers.rip, registers.rflags) =
         (vmcb.rax, vmcb.rsp, vmcb.rip, vmcb.rflags);
+    // It may be a secret, and no other CPU could wipe it here.
+    vmcb.rax = 0;
     vmcb.exit()
 }
 

@@ -248,8 +248,8 @@ impl Backend for Guests {
         primary::read_msr(msr)
     }
 
-    fn write_msr(&mut self, msr: u32, value: u64) -> Option<Result<(), Exception>> {
-        primary::write_msr(msr, value)
+    fn write_msr(&mut self, _msr: u32, _value: u64) -> Option<Result<(), Exception>> {
+        None
     }
 
     /// Its faults all exit before they reach CR2 or DR6, so it borrows nothing.

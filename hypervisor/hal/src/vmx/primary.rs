@@ -25,9 +25,6 @@ const CR0_CACHING: u64 = 0x6000_0000;
 /// Through XRSTORS, Processor Trace could be aimed at any physical address.
 const XSS_PROCESSOR_TRACE: u64 = 1 << 8;
 
-const MISC_ENABLE: u32 = 0x1a0;
-const DISABLE_NO_EXECUTE: u64 = 1 << 34;
-
 /// The MSRs that an exit replaces, beside EFER, PAT and the segments' bases.
 const SWITCHED_MSRS: [(u32, u32); 4] = [
     (0x174, field::SYSENTER_CS),
@@ -44,18 +41,19 @@ const NMIS_BLOCKED: u64 = 1 << 3;
 pub fn msr_bitmap(arena: &mut Arena, setup: &Setup) -> Result<u64, Refusal> {
     const RANGE: usize = 0x2000;
     let map = arena.frames(1, 0)?;
-    let set = |index: usize| map.frames[0][index / 64].fetch_or(1 << (index % 64), Relaxed);
-    let msrs = [0, 0xc000_0000]
-        .into_iter()
-        .flat_map(|first| (first..).take(RANGE));
-    for (index, msr) in msrs.enumerate() {
-        let policy = (setup.intercepts)(msr);
-        if policy.read || msr == FEATURE_CONTROL || CAPABILITY_MSRS.contains(&msr) {
-            set(index);
+    let (reads, writes) = map.frames[0].split_at(2 * RANGE / 64);
+    writes.iter().for_each(|word| word.store(u64::MAX, Relaxed));
+    for msr in setup.open_msrs.iter().cloned().flatten() {
+        if let Some(range) = [0, 0xc000_0000]
+            .iter()
+            .position(|&first| first == msr & !0x1fff)
+        {
+            let index = range * RANGE + msr as usize % RANGE;
+            writes[index / 64].fetch_and(!(1 << (index % 64)), Relaxed);
         }
-        if policy.write || msr == MISC_ENABLE {
-            set(2 * RANGE + index);
-        }
+    }
+    for msr in CAPABILITY_MSRS.chain([FEATURE_CONTROL]) {
+        reads[msr as usize / 64].fetch_or(1 << (msr % 64), Relaxed);
     }
     Ok(map.base)
 }
@@ -66,11 +64,6 @@ pub fn read_msr(msr: u32) -> Option<Result<u64, Exception>> {
         return Some(Ok(x86::read_msr(msr) & !(VMX_INSIDE_SMX | VMX_OUTSIDE_SMX)));
     }
     CAPABILITY_MSRS.contains(&msr).then_some(Err(Exception::GP))
-}
-
-/// The monitor's page tables need no-execute.
-pub fn write_msr(msr: u32, value: u64) -> Option<Result<(), Exception>> {
-    (msr == MISC_ENABLE && value & DISABLE_NO_EXECUTE != 0).then_some(Err(Exception::GP))
 }
 
 /// Makes `linux` the guest.

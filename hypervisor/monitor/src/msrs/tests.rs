@@ -1,0 +1,101 @@
+//! The policy against a model of a CPU's MSRs. No emulator has counters or tracers.
+
+extern crate std;
+use std::collections::BTreeMap;
+
+use super::*;
+
+const ENABLE: u64 = 1 << 22;
+const ANY_THREAD: u64 = 1 << 21;
+const HWCR: u32 = 0xc001_0015;
+
+#[derive(Clone, Debug, PartialEq)]
+struct Model(BTreeMap<u32, u64>);
+
+impl Model {
+    fn with(msrs: &[(u32, u64)]) -> Self {
+        Self(msrs.iter().copied().collect())
+    }
+
+    fn place(&mut self, msr: u32) -> Result<&mut u64, Exception> {
+        let name = match msr {
+            0xc001_0000..=0xc001_0003 => 0xc001_0200 + msr % 4 * 2,
+            _ => msr,
+        };
+        self.0.get_mut(&name).ok_or(Exception::GP)
+    }
+}
+
+impl Bank for Model {
+    fn read(&mut self, msr: u32) -> Result<u64, Exception> {
+        self.place(msr).copied()
+    }
+
+    fn write(&mut self, msr: u32, value: u64) -> Result<(), Exception> {
+        self.place(msr).map(|place| *place = value)
+    }
+}
+
+#[test]
+fn no_counter_runs_during_a_pause_and_all_run_on_afterwards() {
+    let selects = [0x186, 0x18d, 0xc001_0000, 0xc001_0200, 0xc001_020a];
+    let mut cpu = Model::with(&[
+        (0x186, ENABLE | ANY_THREAD | 0x3c),
+        (0x18d, 0),
+        (0x38d, 0xb0),
+        (0xc001_0200, 0),
+        (0xc001_020a, 0),
+    ]);
+    let mut guard = Guard::new(&mut cpu);
+    let mut random = 1u64;
+    for _ in 0..1000 {
+        let before = cpu.clone();
+        guard.unobserved(&mut cpu, |cpu| {
+            assert_eq!(cpu.0[&0x38d] & 0x7777, 0);
+            for msr in selects {
+                assert_eq!(cpu.read(msr).unwrap() & (ENABLE | ANY_THREAD), 0);
+            }
+        });
+        assert_eq!(cpu, before);
+
+        random = random.wrapping_mul(0x5851_f42d_4c95_7f2d).wrapping_add(1);
+        let (msr, forbidden) = match selects.get((random >> 61) as usize) {
+            Some(&msr) => (msr, ANY_THREAD),
+            None => (0x38d, 0x444_4444),
+        };
+        let value = random >> 24 & 0xff_ffff;
+        guard.write(&mut cpu, msr, value).unwrap();
+        assert_eq!(cpu.read(msr), Ok(value & !forbidden));
+    }
+}
+
+#[test]
+fn tracers_stop_at_the_launch_and_stay_off() {
+    let (trace, ibs) = (0x570, 0xc001_1033);
+    let running = [(trace, 0x2001), (ibs, 1 << 17), (HWCR, 1 << 30 | 0x10)];
+    let mut cpu = Model::with(&running);
+    let mut guard = Guard::new(&mut cpu);
+    for (msr, value) in running {
+        guard.write(&mut cpu, msr, value).unwrap();
+    }
+    assert_eq!(cpu, Model::with(&[(trace, 0x2000), (ibs, 0), (HWCR, 0x10)]));
+}
+
+#[test]
+fn only_what_the_tables_name_is_written() {
+    let (voltage, apic_base, bank) = (0x150, 0x1b, 0xc000_2001);
+    let mut cpu = Model::with(&[(voltage, 1), (apic_base, 1), (bank, 1), (HWCR, 1)]);
+    let mut guard = Guard::new(&mut cpu);
+    for (msr, value, outcome) in [
+        (voltage, 2, Ok(())),
+        (apic_base, 1, Ok(())),
+        (apic_base, 2, Err(Exception::GP)),
+        (bank, 2, Ok(())),
+        (HWCR, 1 << 25 | 2, Ok(())),
+        (0x1234, 2, Err(Exception::GP)),
+    ] {
+        assert_eq!(guard.write(&mut cpu, msr, value), outcome, "{msr:#x}");
+    }
+    let expected = [(voltage, 1), (apic_base, 1), (bank, 2), (HWCR, 1 << 25 | 1)];
+    assert_eq!(cpu, Model::with(&expected));
+}
