@@ -1,4 +1,4 @@
-# The test modules, for each kernel. cpu_probe.ko is built beside probe.ko.
+# The test modules, for each kernel. The others are built beside probe.ko.
 
 PROBE_MODULES := $(KERNELS:%=$(BUILD)/system-tests/probe/%/probe.ko)
 PROBE_SOURCES := tests/probe-module/Kbuild $(wildcard tests/probe-module/*.c)
@@ -11,3 +11,11 @@ $(PROBE_MODULES): $(BUILD)/system-tests/probe/%/probe.ko: $(PROBE_SOURCES) $(DEP
 
 .PHONY: probe
 probe: $(PROBE_MODULES) $(BUILD)/system-tests/physical-memory
+
+# Each way for a machine to go down, in a boot of its own. `make test` has three of them.
+ENDINGS := unload reboot power-off kexec crash-kexec emergency reset-control fast-reset keyboard \
+	sleep triple-fault failure overflow write-code run-stack
+
+.PHONY: test-wiping
+test-wiping: system-test-files
+	@tests/system/run.sh host -- $(ENDINGS:%=wiping:%)

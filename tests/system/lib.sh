@@ -55,3 +55,10 @@ END
     [ "$sent" -gt 0 ] || fail "no NMI was sent"
     expect_equal "the number of NMIs received" "$received" "$sent"
 }
+
+# Prints what comes of a request to policy_probe.ko.
+try_in_kernel() {
+    [ -e /sys/module/policy_probe ] || insmod "probe/$MOTTE_VM_KERNEL/policy_probe.ko"
+    echo "$*" >/sys/module/policy_probe/parameters/try
+    cat /sys/module/policy_probe/parameters/try
+}

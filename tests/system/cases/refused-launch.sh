@@ -10,10 +10,14 @@ npt) cause="no nested paging" fix="use a newer CPU" ;;
 xsave) cause="XSAVE is missing" fix="use a newer CPU" ;;
 rdrand) cause="RDRAND is missing" fix="update the firmware" ;;
 memory) cause="is not reserved" fix="boot with memmap=" ;;
+cpus) cause="a CPU is offline" fix="nr_cpus" ;;
 esac
 
-expect_status 1 motte doctor
-expect_output "PROBLEM.*$cause" "fix: .*$fix"
+# Only the firmware's table, which the module reads, shows a CPU that Linux has forgotten.
+if [ "$1" != cpus ]; then
+    expect_status 1 motte doctor
+    expect_output "PROBLEM.*$cause" "fix: .*$fix"
+fi
 expect_status 1 launch_again
 expect_output "refused.*$cause.*$fix"
 if [ "$1" = memory ]; then

@@ -1,0 +1,1 @@
+observer.in_simulation :=
