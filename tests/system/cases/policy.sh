@@ -81,5 +81,9 @@ case $output in *"is wiped"*) fail "$output" ;; esac
 
 motte unload
 try_table bare
+if [ "$(nproc)" -gt 1 ] && ! on_bochs; then
+    echo 0 >/sys/devices/system/cpu/cpu1/online
+    echo 1 >/sys/devices/system/cpu/cpu1/online
+fi
 launch_again
 exit $wrong
