@@ -51,6 +51,8 @@ enum Command {
     Policy(attestation::policy::Options),
     /// Check a quote against a policy
     Verify(attestation::verify::Options),
+    /// Give quotes to stock SGX runtimes, on the socket of Intel's AESM
+    Aesm(attestation::aesm::Options),
     /// Have an authority certify this machine's TPM
     #[command(subcommand)]
     Enroll(attestation::enroll::Command),
@@ -84,6 +86,7 @@ fn main() -> ExitCode {
         Command::Log => log::run(),
         Command::Policy(options) => options.run(),
         Command::Verify(options) => options.run(),
+        Command::Aesm(options) => options.run(),
         Command::Enroll(command) => command.run(),
         Command::Approve(command) => command.run(),
         Command::Evidence => attestation::evidence::run(),

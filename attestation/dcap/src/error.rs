@@ -44,6 +44,7 @@ impl From<io::Error> for Error {
         match error.kind() {
             ErrorKind::InvalidInput => Self::InvalidReport,
             ErrorKind::NotFound | ErrorKind::PermissionDenied => Self::NoMonitor.because(error),
+            ErrorKind::Unsupported => Self::NoArchitecturalEnclave.because(error),
             _ => Self::NoEvidence.because(error),
         }
     }

@@ -2,15 +2,10 @@
 
 use motte_abi::attestation::quoting_target;
 use motte_abi::sgx::{Measurement, Report, TargetInfo};
-use motte_quoting::Monitor;
-use motte_verifier::Evidence;
-use motte_verifier::crypto::fingerprint;
+use motte_quoting::key_id::{self, KeyId};
 
 use crate::error::{Error, Result, bytes, give, require, sgx_status};
 use crate::quoting::{quote_size, with_quoter, write_quote};
-
-/// `sgx_att_key_id_ext_t`.
-type KeyId = [u8; 256];
 
 /// `sgx_qe_report_info_t`.
 #[repr(C, packed)]
@@ -20,30 +15,15 @@ pub struct Receipt {
     report: Report,
 }
 
-const MRSIGNER_LENGTH: usize = 4;
-const ALGORITHM: usize = 154;
-const ECDSA_P256: [u8; 4] = [2, 0, 0, 0];
-const LIST_HEADER_SIZE: usize = 8;
-
-fn own_key() -> KeyId {
-    let mut id = [0; 256];
-    id[MRSIGNER_LENGTH] = 32;
-    id[ALGORITHM..][..4].copy_from_slice(&ECDSA_P256);
-    id
-}
-
-/// Programs carry the identifier of Intel's ECDSA key as a constant, so only the algorithm counts.
-fn is_ecdsa(id: &[u8]) -> bool {
-    id.get(ALGORITHM..ALGORITHM + 4) == Some(&ECDSA_P256)
-}
-
 /// # Safety
 ///
 /// See the crate's contract.
 unsafe fn check_key(id: *const KeyId) -> Result {
     // SAFETY: the caller's promise.
     let id = unsafe { id.as_ref() }.ok_or(Error::InvalidParameter)?;
-    is_ecdsa(id).then_some(()).ok_or(Error::UnknownKey)
+    key_id::is_supported(id)
+        .then_some(())
+        .ok_or(Error::UnknownKey)
 }
 
 #[unsafe(no_mangle)]
@@ -55,7 +35,7 @@ pub unsafe extern "C" fn sgx_get_supported_att_key_id_num(count: *mut u32) -> u3
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn sgx_get_supported_att_key_ids(keys: *mut KeyId, count: u32) -> u32 {
     // SAFETY: the crate's contract.
-    sgx_status(|| require(count == 1).and_then(|()| unsafe { give(keys, own_key()) }))
+    sgx_status(|| require(count == 1).and_then(|()| unsafe { give(keys, key_id::own()) }))
 }
 
 #[unsafe(no_mangle)]
@@ -67,14 +47,13 @@ pub unsafe extern "C" fn sgx_select_att_key_id(
     sgx_status(|| {
         if !list.is_null() || size != 0 {
             // SAFETY: the crate's contract.
-            let ids = unsafe { bytes(list, size) }?.get(LIST_HEADER_SIZE..);
-            let mut ids = ids
-                .ok_or(Error::InvalidParameter)?
-                .chunks_exact(size_of::<KeyId>());
-            ids.find(|id| is_ecdsa(id)).ok_or(Error::UnknownKey)?;
+            let ids = key_id::listed(unsafe { bytes(list, size) }?);
+            let mut ids = ids.ok_or(Error::InvalidParameter)?.iter();
+            ids.find(|id| key_id::is_supported(id))
+                .ok_or(Error::UnknownKey)?;
         }
         // SAFETY: the crate's contract.
-        unsafe { give(selected, own_key()) }
+        unsafe { give(selected, key_id::own()) }
     })
 }
 
@@ -89,12 +68,10 @@ pub unsafe extern "C" fn sgx_init_quote_ex(
     sgx_status(|| unsafe {
         check_key(key)?;
         require(!public_id_size.is_null())?;
-        let evidence = with_quoter(|quoter| quoter.evidence())?;
+        let fingerprint = with_quoter(|quoter| quoter.key_fingerprint())?;
         if !public_id.is_null() {
             require(public_id_size.read_unaligned() >= size_of::<Measurement>())?;
-            let evidence =
-                Evidence::parse(&evidence).map_err(|error| Error::NoEvidence.because(error))?;
-            give(public_id, fingerprint(&evidence.launch.key.key))?;
+            give(public_id, fingerprint)?;
         }
         give(public_id_size, size_of::<Measurement>())?;
         give(target, quoting_target())
@@ -120,12 +97,9 @@ pub unsafe extern "C" fn sgx_get_quote_ex(
         check_key(key)?;
         write_quote(report, quote, size)?;
         if let Some(receipt) = receipt.as_mut() {
-            if cfg!(feature = "simulation") {
-                return Err(Error::NoArchitecturalEnclave
-                    .because("simulation has no monitor to fill in qe_report_info"));
-            }
+            let quote = bytes(quote, size)?;
             receipt.report =
-                Monitor::open()?.receipt(bytes(quote, size)?, receipt.nonce, receipt.target)?;
+                with_quoter(|quoter| quoter.receipt(quote, receipt.nonce, receipt.target))?;
         }
         Ok(())
     })

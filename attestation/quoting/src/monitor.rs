@@ -33,19 +33,6 @@ impl Monitor {
         unsafe { self.exchange(ioctl::PUBLISH_EVIDENCE, buffer) }.map(drop)
     }
 
-    /// A report for `target` whose data is the SHA-256 of `nonce` and of one of this launch's quotes.
-    pub fn receipt(&self, quote: &[u8], nonce: [u8; 16], target: TargetInfo) -> io::Result<Report> {
-        let request = ReceiptRequest {
-            quote: quote.as_ptr() as u64,
-            quote_size: quote.len() as u64,
-            nonce,
-            target,
-            report: Report::new_zeroed(),
-        };
-        // SAFETY: RECEIPT updates a `ReceiptRequest`, and only reads the quote.
-        unsafe { self.exchange(ioctl::RECEIPT, request) }.map(|request| request.report)
-    }
-
     /// # Safety
     ///
     /// `request` takes a `T`, and may use any memory that `argument` points to.
@@ -83,6 +70,18 @@ impl Quoter for Monitor {
     fn sign(&self, request: QuoteRequest) -> io::Result<Signature> {
         // SAFETY: QUOTE updates a `QuoteRequest`.
         unsafe { self.exchange(ioctl::QUOTE, request) }.map(|request| request.signature)
+    }
+
+    fn receipt(&self, quote: &[u8], nonce: [u8; 16], target: TargetInfo) -> io::Result<Report> {
+        let request = ReceiptRequest {
+            quote: quote.as_ptr() as u64,
+            quote_size: quote.len() as u64,
+            nonce,
+            target,
+            report: Report::new_zeroed(),
+        };
+        // SAFETY: RECEIPT updates a `ReceiptRequest`, and only reads the quote.
+        unsafe { self.exchange(ioctl::RECEIPT, request) }.map(|request| request.report)
     }
 }
 

@@ -8,6 +8,7 @@ use motte_abi::attestation::{
 };
 use motte_abi::launch::Config;
 use motte_abi::settings::Mode;
+use motte_abi::sgx::{Report, TargetInfo};
 use motte_verifier::crypto::SigningKey;
 use motte_verifier::evidence::Parts;
 use zerocopy::IntoBytes;
@@ -37,5 +38,12 @@ impl Quoter for Simulation {
             body: request.report.body,
         };
         Ok(self.0.sign(signed.as_bytes()))
+    }
+
+    fn receipt(&self, _: &[u8], _: [u8; 16], _: TargetInfo) -> io::Result<Report> {
+        Err(io::Error::new(
+            io::ErrorKind::Unsupported,
+            "simulation has no monitor to fill in qe_report_info",
+        ))
     }
 }

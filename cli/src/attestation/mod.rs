@@ -1,5 +1,6 @@
 //! The commands for attestation, and what they share.
 
+pub mod aesm;
 pub mod approve;
 pub mod enroll;
 pub mod evidence;

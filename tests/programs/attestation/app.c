@@ -1,6 +1,7 @@
 /*
  * app quote FILE DATA     writes a quote whose report data is the text DATA
  * app debug-quote FILE DATA
+ * app aesm-quote FILE DATA   the same from the AESM socket, as a user without rights
  * app seal FILE SECRET
  * app unseal FILE         prints the secret
  * app check POLICY        tries Intel's three interfaces, as a user without rights
@@ -10,6 +11,7 @@
 #include <sgx_quote_3.h>
 #include <sgx_uae_quote_ex.h>
 
+#include "aesm.h"
 #include "attestation_u.h"
 #include "harness.h"
 
@@ -137,6 +139,23 @@ static void check_interfaces(const char *policy)
     check_verification(policy);
 }
 
+static void make_aesm_quote(const char *text)
+{
+    sgx_target_info_t target;
+    sgx_qe_report_info_t info = {.nonce = {"a nonce"}};
+    CHECK(seteuid(NOBODY) == 0);
+    CHECK_OK(aesm_target(&target));
+    sgx_report_t report = report_for(&target, text);
+    CHECK_OK(RESULT_OF(enclave, own_target, &info.app_enclave_target_info));
+    CHECK((quote = malloc(AESM_QUOTE_ROOM)));
+    CHECK_OK(aesm_quote(&report, &info, quote, &quote_size));
+    check_layout(&report);
+    CHECK_OK(RESULT_OF(enclave, check_receipt, &info.qe_report, info.nonce.rand, quote, quote_size));
+    report.body.report_data.d[0] ^= 1;
+    CHECK_EQUAL(aesm_quote(&report, &info, quote, &quote_size), AESM_INVALID_REPORT);
+    CHECK(seteuid(0) == 0);
+}
+
 int main(int argc, char **argv)
 {
     char secret[33] = {0};
@@ -148,6 +167,9 @@ int main(int argc, char **argv)
     CHECK_OK(sgx_create_enclave(enclave_path("enclave.signed.so"), debug, NULL, NULL, &enclave, NULL));
     if (argc == 4 && (debug || !strcmp(argv[1], "quote"))) {
         make_quote(argv[3]);
+        save(argv[2], quote, quote_size);
+    } else if (argc == 4 && !strcmp(argv[1], "aesm-quote")) {
+        make_aesm_quote(argv[3]);
         save(argv[2], quote, quote_size);
     } else if (argc == 4 && !strcmp(argv[1], "seal")) {
         snprintf(secret, sizeof secret, "%s", argv[3]);

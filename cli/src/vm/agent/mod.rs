@@ -21,6 +21,7 @@ use super::channel::{self, Channel, Kind, Sender};
 use super::job::Job;
 use super::machine::Emulator;
 use super::platform::DESPITE_REFUSAL_VARIABLE;
+use crate::attestation::aesm;
 use crate::exec::status_of_failed_start;
 
 /// Where /init leaves the words of a refused launch.
@@ -102,6 +103,9 @@ fn serve(job: &Job, emulator: Emulator, stdin: Stdio, outgoing: &Sender) -> Resu
     }
     mounts::enter_root(emulator, &job.folder).context("cannot set up the server's files")?;
     rustix::system::sethostname(b"localhost")?;
+    // A thread starts faster than a process, and outlives what the command kills.
+    let quoting = aesm::listen(motte_aesm::SOCKET.as_ref())?;
+    thread::spawn(move || aesm::serve(quoting));
     let status = run_command(job, stdin, outgoing)?;
     rustix::fs::sync();
     Ok(status)

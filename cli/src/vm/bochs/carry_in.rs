@@ -267,6 +267,7 @@ fn furnish(root: &Path) -> Result<()> {
     for folder in ["tmp", "var/tmp"] {
         fs::set_permissions(root.join(folder), Permissions::from_mode(0o1777))?;
     }
+    unless_present(&root.join("var/run"), |path| symlink("/run", path))?;
     let tools = child::output(Command::new(BUSYBOX).arg("--list"), "busybox-static")?.stdout;
     for tool in String::from_utf8_lossy(&tools).lines() {
         unless_present(&root.join("usr/bin").join(tool), |path| {
