@@ -9,7 +9,7 @@ use motte_abi::sgx::Measurement;
 
 use crate::Step;
 use crate::error::{Error, Result, ensure};
-use crate::reader::Reader;
+use crate::reader::{Reader, with_sections};
 
 const EV_NO_ACTION: u32 = 3;
 const EV_SEPARATOR: u32 = 4;
@@ -22,7 +22,9 @@ const TAG_INITRD: [u8; 4] = 0x8f3b_22ec_u32.to_le_bytes();
 const TAG_LOAD_OPTIONS: [u8; 4] = 0x8f3b_22ed_u32.to_le_bytes();
 const ALG_SHA256: u16 = 0x0b;
 const MAX_ALGORITHMS: u32 = 16;
-const LONGEST_DESCRIPTION: usize = 60;
+pub(crate) const LONGEST_DESCRIPTION: usize = 60;
+const SIGNATURE: &[u8; 16] = b"Spec ID Event03\0";
+const STARTUP_LOCALITY: &[u8] = b"StartupLocality\0";
 
 #[derive(Clone, Debug)]
 pub struct Event<'a> {
@@ -54,7 +56,7 @@ impl<'a> EventLog<'a> {
             let digest = sha256_digest(&mut reader, &sizes)?;
             let data = reader.section()?;
             if kind == EV_NO_ACTION {
-                if let Some(&[locality]) = data.strip_prefix(b"StartupLocality\0") {
+                if let Some(&[locality]) = data.strip_prefix(STARTUP_LOCALITY) {
                     log.startup_locality = locality;
                 }
             } else if BOOT_PCRS.contains(&pcr) {
@@ -74,6 +76,44 @@ impl<'a> EventLog<'a> {
     pub fn of(&self, pcr: u32) -> impl Iterator<Item = &Event<'a>> {
         self.events.iter().filter(move |event| event.pcr == pcr)
     }
+
+    /// A log of only what a verifier uses: these events, their SHA-256 digests, and at most
+    /// `longest_text` characters of each description.
+    pub(crate) fn condensed(&self, longest_text: usize) -> Vec<u8> {
+        // A client platform, version 2.0 and 64-bit firmware; one algorithm; no vendor's data.
+        let header = [
+            SIGNATURE,
+            &[0, 0, 0, 0, 0, 2, 0, 2][..],
+            &1u32.to_le_bytes(),
+            &ALG_SHA256.to_le_bytes(),
+            &(size_of::<Measurement>() as u16).to_le_bytes(),
+            &[0],
+        ];
+        let old_format = [&[0; 4], &EV_NO_ACTION.to_le_bytes()[..], &[0; 20]];
+        let mut log = with_sections(&old_format.concat(), &[&header.concat()]);
+        if self.startup_locality != 0 {
+            let data = [STARTUP_LOCALITY, &[self.startup_locality]].concat();
+            log.extend(record(0, EV_NO_ACTION, &[0; 32], &data));
+        }
+        for event in &self.events {
+            let data = match event.step() {
+                Step::Initramfs | Step::CommandLine => &event.data[..TAG_INITRD.len()],
+                _ => event.printable(longest_text),
+            };
+            log.extend(record(event.pcr, event.kind, &event.digest, data));
+        }
+        log
+    }
+}
+
+fn record(pcr: u32, kind: u32, digest: &Measurement, data: &[u8]) -> Vec<u8> {
+    let pcr_kind_and_count = [pcr, kind, 1].map(u32::to_le_bytes);
+    let head = [
+        pcr_kind_and_count.as_flattened(),
+        &ALG_SHA256.to_le_bytes(),
+        digest,
+    ];
+    with_sections(&head.concat(), &[data])
 }
 
 /// Reads the first event, which has the old format and lists each algorithm and its size.
@@ -81,7 +121,7 @@ fn digest_sizes(log: &mut Reader) -> Result<Vec<(u16, u16)>> {
     let _pcr_type_and_sha1 = log.bytes(4 + 4 + 20)?;
     let mut header = Reader::new("the event log's header", log.section()?, MAX_EVIDENCE_SIZE)?;
     ensure!(
-        header.bytes(16)? == b"Spec ID Event03\0",
+        header.bytes(16)? == SIGNATURE,
         "the event log is not that of a TPM 2.0"
     );
     let _class_and_versions = header.bytes(8)?;
@@ -133,10 +173,19 @@ impl<'a> Event<'a> {
         }
     }
 
+    /// The start of the data if that is printable ASCII, or else nothing.
+    fn printable(&self, longest: usize) -> &[u8] {
+        let text = self.text();
+        if text.iter().all(|byte| (b' '..=b'~').contains(byte)) {
+            &text[..text.len().min(longest)]
+        } else {
+            &[]
+        }
+    }
+
     /// One short line of printable ASCII.
     pub fn description(&self) -> String {
-        let text = self.text();
-        let printable = !text.is_empty() && text.iter().all(|byte| (b' '..=b'~').contains(byte));
+        let text = self.printable(LONGEST_DESCRIPTION);
         match self.step() {
             Step::Initramfs => "initramfs".into(),
             Step::CommandLine => "command line".into(),
@@ -144,11 +193,7 @@ impl<'a> Event<'a> {
             _ if self.kind == EV_SEPARATOR => "separator".into(),
             _ if self.kind == EV_S_CRTM_VERSION => "firmware version".into(),
             _ if self.kind == EV_EFI_PLATFORM_FIRMWARE_BLOB => "firmware".into(),
-            _ if printable => text
-                .iter()
-                .take(LONGEST_DESCRIPTION)
-                .map(|&byte| char::from(byte))
-                .collect(),
+            _ if !text.is_empty() => String::from_utf8_lossy(text).into(),
             _ => format!("event of type {:#x}", self.kind),
         }
     }

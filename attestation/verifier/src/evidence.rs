@@ -4,7 +4,8 @@
 use std::mem::offset_of;
 
 use motte_abi::attestation::{
-    KeyEvent, LaunchRecord, LayoutEvent, MAX_EVIDENCE_SIZE, Protection, SettingsEvent,
+    KeyEvent, LaunchRecord, LayoutEvent, MAX_EVIDENCE_SIZE, Protection, QUOTE_FIXED_SIZE,
+    SettingsEvent,
 };
 use motte_abi::sgx::Measurement;
 use zerocopy::IntoBytes;
@@ -12,11 +13,13 @@ use zerocopy::IntoBytes;
 use crate::certificate::Certificate;
 use crate::crypto::{replay, sha256};
 use crate::error::{Result, ensure};
-use crate::event_log::EventLog;
+use crate::event_log::{EventLog, LONGEST_DESCRIPTION};
 use crate::reader::{Reader, with_sections};
 use crate::tpm::TpmQuote;
 
 const TAG: [u8; 8] = *b"MOTTE-E1";
+/// Gramine has room for no larger quote.
+pub const PORTABLE_QUOTE_SIZE: usize = 8192;
 
 #[derive(Clone, Debug)]
 pub struct Evidence<'a> {
@@ -46,6 +49,17 @@ impl Parts<'_> {
             &[self.tpm_public, self.tpm_attest, self.tpm_signature],
         );
         with_sections(&tpm, &[self.event_log, self.certificate])
+    }
+
+    /// Condenses the event log as far as [`PORTABLE_QUOTE_SIZE`] requires, unless nothing is enough.
+    pub fn to_portable_evidence(&self, launch: &LaunchRecord) -> Result<Vec<u8>> {
+        let log = EventLog::parse(self.event_log)?;
+        let shorter = [LONGEST_DESCRIPTION, 20, 0].map(|text| log.condensed(text));
+        let fitting = std::iter::once(self.event_log)
+            .chain(shorter.iter().map(Vec::as_slice))
+            .map(|event_log| Parts { event_log, ..*self }.to_evidence(launch))
+            .find(|evidence| QUOTE_FIXED_SIZE + evidence.len() <= PORTABLE_QUOTE_SIZE);
+        Ok(fitting.unwrap_or_else(|| self.to_evidence(launch)))
     }
 }
 

@@ -36,7 +36,7 @@ pub fn publish(monitor: &Monitor) -> Result<()> {
         event_log: &event_log()?,
         certificate: &certificate,
     }
-    .to_evidence(&launch);
+    .to_portable_evidence(&launch)?;
 
     let evidence = Evidence::parse(&bytes)?;
     ensure!(
