@@ -6,5 +6,6 @@ pub mod enroll;
 pub mod evidence;
 pub mod files;
 pub mod policy;
+mod signature;
 pub mod tpm;
 pub mod verify;

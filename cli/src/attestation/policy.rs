@@ -7,14 +7,13 @@ use anyhow::{Context, Result, ensure};
 use motte_abi::launch::IMAGE_SPAN;
 use motte_abi::settings::{Mode, Pins};
 use motte_abi::sgx::{Attributes, Measurement};
-use motte_image::Enclave;
 use motte_quoting::{Monitor, Quoter};
 use motte_verifier::crypto::sha256;
 use motte_verifier::event_log::EventLog;
 use motte_verifier::policy::{EnclaveRules, describe};
 use motte_verifier::{Evidence, Quote, Step, boot, quote};
 
-use super::files;
+use super::{files, signature};
 use crate::{mode, output};
 
 const NEXT_BOOT: &str = "For the next boot, in place of this one's";
@@ -22,7 +21,7 @@ const LARGEST_FILE: usize = 2 << 30;
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// The signed enclave to accept
+    /// The signed enclave to accept, or its SIGSTRUCT
     #[arg(long, value_name = "FILE", required_unless_present = "any_enclave")]
     enclave: Option<PathBuf>,
     /// Accept every enclave: for `motte approve`, or where a program checks the enclave itself
@@ -132,8 +131,7 @@ fn replace(log: &mut EventLog, step: Step, digest: Measurement) -> Result<()> {
 
 fn rules_for(path: &Path) -> Result<EnclaveRules> {
     let file = files::read(path, LARGEST_FILE)?;
-    let enclave = Enclave::parse(&file).with_context(|| path.display().to_string())?;
-    let sigstruct = enclave.sigstruct();
+    let sigstruct = signature::of(&file).with_context(|| path.display().to_string())?;
     let pins = Pins::from_sw_defined(sigstruct.sw_defined).unwrap_or_default();
     let open = EnclaveRules::default();
     Ok(EnclaveRules {
