@@ -20,7 +20,7 @@ typedef char sizes_are_the_manuals[sizeof(sgx_report_t) == 432 && sizeof(sgx_key
     sizeof(sgx_quote_t) == 436 && sizeof(sgx_status_t) == 4 ? 1 : -1];
 END
 headers=(sgx{,_status,_defs,_eid,_edger8r,_lfence,_urts,_trts,_trts_exception}.h
-    sgx_{uae_service,uswitchless,capable}.h motte_{buffer,switchless}.h)
+    sgx_{uae_service,uswitchless,capable,mm}.h motte_{buffer,switchless}.h)
 for standard in c89 c99 c17 c++03 c++11 c++17; do
     gcc -fsyntax-only -x "${standard//[0-9]/}" -std=$standard -Wall -Wextra -Wpedantic -Werror \
         -Wno-long-long -I"$1/include" "${headers[@]/#/-include}" "$scratch/sizes.h"

@@ -29,6 +29,9 @@ pub mod command {
     pub const DESTROY: i64 = -5;
     /// Run a thread that `pthread_create` asked for.
     pub const PTHREAD: i64 = -6;
+    /// On the [builder's TCS](crate::layout::Layout::builder_tcs): make the thread whose index is
+    /// in RSI, which must be the first that is missing.
+    pub const ADD_THREAD: i64 = -7;
     /// Run a worker for switchless ECALLs.
     pub const SWITCHLESS: i64 = -32;
 }
@@ -44,6 +47,8 @@ pub mod exit {
     pub const REPLACE_AREA: i64 = -3;
     /// Simulation only: RSI points to RAX, RBX, RCX and RDX for an ENCLU, and takes the results.
     pub const SIMULATE_LEAF: i64 = -4;
+    /// RSI is a packed [`PageRequest`](crate::growth::PageRequest). The result is the bytes done.
+    pub const CHANGE_PAGES: i64 = -5;
 }
 
 /// In R9: another host thread now holds this TCS, so it starts with fresh thread-local storage.

@@ -4,19 +4,25 @@
 //! in. An enclave's address range holds, from its base upwards:
 //!
 //! ```text
-//! ELF segments | guard | heap | guard | reserved memory | thread 0 | thread 1 | ... | guard
+//! ELF segments | guard | heap | guard | reserved memory | threads | guard | user region
 //!
-//! a thread:  guard | stack | guard | static TLS | control page | TCS | SSA frames
-//!                                               ^ FS and GS
+//! a thread:  guard | stack | guard | refuge | static TLS | control page | TCS | SSA frames
+//!                                                        ^ FS and GS
 //! ```
 //!
 //! Guards are never added. The heap, the reserved memory and the stacks are added but not
 //! extended, so the host chooses their first content. Everything else is measured: static TLS,
 //! control pages and SSA frames start as zeros.
+//!
+//! What is [`Deferred`] is added while the enclave runs. There is a refuge only where the stack
+//! can grow, and a builder, after the last thread, only where threads can be added.
 
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
 use crate::PAGE_SIZE;
+use crate::sgx::Tcs;
+
+const PAGE: u64 = PAGE_SIZE as u64;
 
 /// The name under which the runtime exports its [`GlobalData`].
 pub const GLOBAL_DATA_SYMBOL: &str = "g_global_data";
@@ -27,9 +33,14 @@ pub const ENTRY_SYMBOL: &str = "enclave_entry";
 
 /// The first bytes of [`GlobalData`] in every version.
 pub const MAGIC: [u8; 8] = *b"MotteEnc";
-/// The version described here. The meaning of a released version never changes; growth on
-/// demand with SGX2 gets a new one, whose fields go into [`Layout::spare`].
-pub const VERSION: u32 = 1;
+/// The version described here. The meaning of a released version never changes; a new one
+/// takes its fields from [`Layout::spare`].
+pub const VERSION: u32 = 2;
+/// The runtime of this version cannot grow, so nothing is [`Deferred`].
+pub const FIRST_VERSION: u32 = 1;
+
+/// The least that a thread starts with, and all that the builder has.
+pub const SMALLEST_STACK: u64 = 2 * PAGE;
 
 /// A thread's control page starts this far below its TCS. FS and GS point there, and static TLS
 /// ends there (x86-64 variant II). The runtime defines the page's content.
@@ -90,6 +101,22 @@ pub struct Threads {
     pub ssa_frame_pages: u32,
 }
 
+/// What the loader leaves out, for the enclave to ask for when it needs it.
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable, KnownLayout,
+)]
+#[repr(C)]
+pub struct Deferred {
+    /// Bytes at the heap's end.
+    pub heap: u64,
+    /// Bytes at the reserved memory's end.
+    pub reserved: u64,
+    /// Bytes at the low end of each stack.
+    pub stack: u64,
+    /// The last threads.
+    pub threads: u64,
+}
+
 /// The measured description of an enclave. Offsets count from its base.
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable, KnownLayout,
@@ -116,8 +143,13 @@ pub struct Layout {
     pub marshal_buffer_size: u64,
     /// The MISCSELECT bits that the loader asks for where the machine has them.
     pub desired_misc_select: u32,
+    /// When the loader has a thread added, it goes on until this many more are free.
+    pub spare_threads: u32,
+    pub deferred: Deferred,
+    /// For `sgx_mm.h`. The loader adds none of it.
+    pub user: Region,
     /// Zero.
-    pub spare: [u32; 25],
+    pub spare: [u32; 12],
 }
 
 /// The content of `g_global_data`. The signer changes it behind the compiler's back, so the
@@ -144,9 +176,97 @@ impl GlobalData {
 }
 
 impl Threads {
-    /// The offset of each TCS from the enclave's base.
+    /// The offset of a TCS from the enclave's base.
+    pub fn tcs_offset(&self, index: u64) -> u64 {
+        self.first_tcs + index * self.stride
+    }
+
+    /// That of each, whether or not it is deferred.
     pub fn tcs_offsets(&self) -> impl Iterator<Item = u64> + use<> {
         let threads = *self;
-        (0..threads.count).map(move |index| threads.first_tcs + index * threads.stride)
+        (0..threads.count).map(move |index| threads.tcs_offset(index))
+    }
+
+    /// The top `size` bytes of the stack that goes with the TCS at offset `tcs`.
+    pub fn top_of_stack(&self, tcs: u64, size: u64) -> Region {
+        Region {
+            offset: tcs - self.stack_top_below_tcs - size,
+            size,
+        }
+    }
+}
+
+impl Region {
+    pub fn end(self) -> u64 {
+        self.offset + self.size
+    }
+
+    fn shortened(self, by: u64) -> Self {
+        Self {
+            size: self.size - by,
+            ..self
+        }
+    }
+}
+
+/// The signer and the runtime both take a thread's shape from here. `tcs` is its TCS's offset.
+impl Layout {
+    pub fn loaded_heap(&self) -> Region {
+        self.heap.shortened(self.deferred.heap)
+    }
+
+    pub fn loaded_reserved(&self) -> Region {
+        self.reserved.shortened(self.deferred.reserved)
+    }
+
+    pub fn loaded_threads(&self) -> u64 {
+        self.threads.count - self.deferred.threads
+    }
+
+    /// The part of its stack that a thread starts with.
+    pub fn loaded_stack(&self, tcs: u64) -> Region {
+        let threads = &self.threads;
+        threads.top_of_stack(tcs, threads.stack_size - self.deferred.stack)
+    }
+
+    /// The TCS on which the enclave makes its deferred threads.
+    pub fn builder_tcs(&self) -> Option<u64> {
+        (self.deferred.threads != 0).then(|| self.threads.tcs_offset(self.threads.count))
+    }
+
+    /// From the refuge, where a thread stays while its stack grows, to the end of the control page.
+    pub fn below_tcs(&self) -> u64 {
+        let refuge = match self.deferred.stack {
+            0 => 0,
+            _ => PAGE + u64::from(self.threads.ssa_frame_pages) * PAGE,
+        };
+        refuge + self.tls.size.next_multiple_of(PAGE) + CONTROL_PAGE_BELOW_TCS
+    }
+
+    /// From the TCS to the end of the SSA frames.
+    pub fn above_control_page(&self) -> u64 {
+        let threads = &self.threads;
+        SSA_ABOVE_TCS + u64::from(threads.ssa_frames) * u64::from(threads.ssa_frame_pages) * PAGE
+    }
+
+    /// All of a thread but its stack.
+    pub fn around_tcs(&self, tcs: u64) -> Region {
+        Region {
+            offset: tcs - self.below_tcs(),
+            size: self.below_tcs() + self.above_control_page(),
+        }
+    }
+
+    pub fn tcs(&self, tcs: u64) -> Tcs {
+        Tcs {
+            ossa: tcs + SSA_ABOVE_TCS,
+            nssa: self.threads.ssa_frames,
+            oentry: self.entry,
+            ofs_base: tcs - CONTROL_PAGE_BELOW_TCS,
+            ogs_base: tcs - CONTROL_PAGE_BELOW_TCS,
+            fs_limit: u32::MAX,
+            gs_limit: u32::MAX,
+            ..Tcs::default()
+        }
     }
 }

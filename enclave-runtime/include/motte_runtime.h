@@ -20,6 +20,24 @@ motte_range_t motte_enclave_range(void);
 motte_range_t motte_heap_range(void);
 motte_range_t motte_reserved_range(void);
 int motte_reserved_is_executable(void);
+/* How many bytes at the start of those two ranges the loader added. The rest has no pages yet. */
+size_t motte_heap_loaded(void);
+size_t motte_reserved_loaded(void);
+
+/* For sgx_mm.h; it starts with no pages. */
+motte_range_t motte_user_range(void);
+
+/* The next four take whole pages of those ranges, which no other thread is changing. */
+/* None of the pages exists. Returns 1 with all of them zeroed and writable, or 0 with none. */
+int motte_commit(void *address, size_t size);
+/* The same, as copies of whole pages at `source`, with `rights` as below. */
+int motte_commit_copy(void *address, size_t size, const void *source, unsigned rights);
+/* All of the pages exist. Gives them back to the host. */
+void motte_uncommit(void *address, size_t size);
+/* All of the pages exist, and the SGX_PROT_ `rights` are none or include reading. Returns 0 if
+ * the host does not help, so that other threads may keep the old rights for a while. */
+int motte_set_rights(void *address, size_t size, unsigned rights);
+
 /* The calling thread's stack. */
 motte_range_t motte_stack_range(void);
 /* The marshalling buffer; empty when the enclave shares its application's memory. */
@@ -50,6 +68,8 @@ extern size_t g_peak_rsrv_mem_committed;
 
 /* A root ECALL has returned, and its thread-local storage will not be used again. */
 void motte_thread_exit(void);
+/* Comes before the application's exception handlers. Returns 1 to run the instruction again. */
+int motte_page_fault(uintptr_t address, uint32_t error_code);
 /* The root ECALL, on fresh thread-local storage, of a thread that pthread_create_ocall
  * started. Returns an sgx_status_t. */
 uint32_t motte_pthread_entry(void);

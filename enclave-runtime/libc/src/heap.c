@@ -7,7 +7,6 @@
 #include <unistd.h>
 
 #define HAVE_MMAP 0
-#define MORECORE_CANNOT_TRIM
 #define malloc_getpagesize 4096
 #define LACKS_FCNTL_H
 #define LACKS_SCHED_H

@@ -47,7 +47,7 @@ pub fn report(thread: &Thread, saved: &GprSgx, target: usize, room: usize) -> St
     // SAFETY: if set, it points to the thread's stack, which has not been used since.
     let unhandled = unsafe { thread.unhandled.get().as_ref() };
     let context = unhandled.map_or(saved.into(), |info| info.context);
-    let stack = thread.stack();
+    let stack = thread.extent.pages();
     let start = (context.gprs.rsp as usize).clamp(stack.start, stack.end);
     let size = room.min(stack.end - start);
     let report = CrashReport {

@@ -6,7 +6,7 @@ use core::sync::atomic::{AtomicUsize, Ordering};
 
 use motte_abi::call::{NEW_THREAD, Status, command};
 
-use crate::{address_of, entry, image, ocall::Area, start, thread::Thread};
+use crate::{address_of, entry, growth, image, ocall::Area, start, thread::Thread};
 
 type Bridge = unsafe extern "C" fn(argument: usize) -> Status;
 
@@ -147,6 +147,7 @@ fn built_in(thread: &Thread, command: i64, argument: usize, area: Area, flags: u
         ),
         command::DESTROY if !close() => return Status::BUSY,
         command::DESTROY => (Kind::Internal, Some(destroy as Bridge), flags),
+        command::ADD_THREAD => return growth::threads::add(thread, argument as u64),
         _ => return Status::INVALID_FUNCTION,
     };
     root(thread, kind, bridge, argument, area, flags)

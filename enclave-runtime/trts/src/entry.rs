@@ -174,6 +174,8 @@ motte_call_host:
     push r14
     push r15
     push rax
+    // The entry code may push this far, and cannot wait for the stack to grow.
+    test [rsp - 64], eax
     stmxcsr [rsp]
     fnstcw [rsp + 4]
     mov fs:[{parked}], rsp

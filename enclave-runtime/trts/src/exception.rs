@@ -20,7 +20,7 @@ use motte_abi::x86::vector::{BP, DE, GP, MF, PF, UD, XM};
 
 use crate::entry::{self, DEFAULT_MXCSR, SCRUBBED_STATE};
 use crate::privileged::{self, user};
-use crate::{address_of, crash, handlers, image, leaf, start, thread::Thread};
+use crate::{address_of, crash, growth, handlers, image, leaf, start, thread::Thread};
 
 const RED_ZONE: usize = 128;
 /// Below the red zone, the way back parks RIP, RFLAGS and RDI.
@@ -74,12 +74,21 @@ pub const ALWAYS_REPORTED: u32 = 1 << DE | 1 << BP | 1 << UD | 1 << MF | 1 << XM
 const ABOVE_XSAVE: usize = RED_ZONE + PARKING;
 
 impl Landing {
+    /// The stack that an exception needs below RSP.
+    pub fn room(&self) -> usize {
+        self.depth.get() + DISPATCH_STACK
+    }
+
+    /// Makes every exception a stack overflow.
+    pub fn close(&self) {
+        self.lowest_rsp.set(usize::MAX);
+    }
+
     pub fn prepare(&self, stack: Range<usize>) {
         let code = entry::switching_stacks();
         self.depth
             .set(ABOVE_XSAVE + xsave_size() + size_of::<ExceptionInfo>());
-        self.lowest_rsp
-            .set(stack.start + self.depth.get() + DISPATCH_STACK);
+        self.lowest_rsp.set(stack.start + self.room());
         self.highest_rsp.set(stack.end);
         self.entry_code[0].set(code.start);
         self.entry_code[1].set(code.end);
@@ -229,7 +238,10 @@ unsafe extern "C" fn handle(info: *mut ExceptionInfo) {
         compiler_fence(Ordering::SeqCst);
         landing.is_busy.set(false);
         landing.exit_info.set(0);
-        privileged::handles(thread, info) || (is_reported(thread, vector) && handlers::run(info))
+        (vector == PF && growth::stack::mends(thread, details.address as usize))
+            || privileged::handles(thread, info)
+            || (vector == PF && growth::user_region_mends(details))
+            || (is_reported(thread, vector) && handlers::run(info))
     };
     if !is_handled {
         thread.unhandled.set(info);
@@ -257,8 +269,8 @@ global_asm!(
     .endm
 
     .text
-    .global motte_exception_landing, motte_exception_refused
-    .hidden motte_exception_landing, motte_exception_refused
+    .global motte_exception_landing, motte_exception_admission, motte_exception_refused
+    .hidden motte_exception_landing, motte_exception_admission, motte_exception_refused
 
     // A last fault, which must reach the host even if the thread has an IDT. The monitor does not
     // land it, because EXITINFO is still set.
@@ -285,6 +297,7 @@ motte_exception_landing:
     .cfi_undefined rip
     xor byte ptr fs:[{is_busy}], 1
     jz .Lrefuse
+motte_exception_admission:
     cmp byte ptr [rip + {state}], {running}
     jne .Lrefuse
     cmp rsp, fs:[{lowest_rsp}]
@@ -298,6 +311,8 @@ motte_exception_landing:
     cmp rax, fs:[{entry_code} + 8]
     jb .Lrefuse
 .Lland:
+    cmp rsp, fs:[{ample_rsp}]
+    jb motte_grow_stack
     mov rax, rsp
     sub rax, fs:[{depth}]
     and rax, -64
@@ -351,6 +366,7 @@ motte_exception_landing:
     gate = sym leaf::GATE,
     lowest_rsp = const offset_of!(Thread, landing.lowest_rsp),
     highest_rsp = const offset_of!(Thread, landing.highest_rsp),
+    ample_rsp = const offset_of!(Thread, extent.ample_rsp),
     depth = const offset_of!(Thread, landing.depth),
     entry_code = const offset_of!(Thread, landing.entry_code),
     rax = const offset_of!(Thread, landing.rax),

@@ -9,6 +9,7 @@ mod crash;
 mod ecall;
 mod entry;
 mod exception;
+mod growth;
 mod handlers;
 mod image;
 mod leaf;

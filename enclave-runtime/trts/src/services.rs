@@ -82,6 +82,16 @@ fn has_protection_keys() -> bool {
     leaf::identity().xfrm & 1 << 9 != 0
 }
 
+/// For an `action` that may change PKRU, as every exit does.
+pub fn keeping_protection_keys<T>(action: impl FnOnce() -> T) -> T {
+    let mut rights = 0;
+    sgx_rdpkru(Some(&mut rights));
+    let result = action();
+    // SAFETY: the register gets back the value that it had.
+    unsafe { sgx_wrpkru(rights) };
+    result
+}
+
 #[unsafe(no_mangle)]
 extern "C" fn sgx_rdpkru(rights: Option<&mut u32>) -> c_int {
     let Some(rights) = rights.filter(|_| has_protection_keys()) else {

@@ -7,6 +7,7 @@ use core::ptr;
 use motte_abi::layout::{CONTROL_PAGE_BELOW_TCS, SSA_ABOVE_TCS};
 
 use crate::exception::{ExceptionInfo, Landing};
+use crate::growth::{stack, threads};
 use crate::privileged::descriptors::Ring0;
 use crate::{address_of, crash, ecall::Frame, image, services};
 
@@ -32,6 +33,7 @@ pub struct Thread {
     pub unhandled: Cell<*const ExceptionInfo>,
     pub landing: Landing,
     pub ring0: Ring0,
+    pub extent: stack::Extent,
     has_storage: Cell<bool>,
 }
 
@@ -51,8 +53,12 @@ impl Thread {
     pub fn prepare(&self) {
         if self.this.get().is_null() {
             core::hint::cold_path();
+            if threads::is_builder(self) {
+                crash::abort();
+            }
             self.this.set(self);
             self.landing.prepare(self.stack());
+            stack::prepare(self);
             // The zero byte stops string functions from copying or revealing the canary.
             self.canary
                 .set(services::random().unwrap_or_else(|| crash::abort()) << 8);

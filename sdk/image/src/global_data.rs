@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use motte_abi::layout::{GLOBAL_DATA_SYMBOL, GlobalData, MAGIC, Region, VERSION};
+use motte_abi::layout::{FIRST_VERSION, GLOBAL_DATA_SYMBOL, GlobalData, MAGIC, Region, VERSION};
 use zerocopy::FromBytes;
 
 use crate::{Elf, Error};
@@ -47,7 +47,7 @@ impl Elf<'_> {
         let start = &self.file[range(MAGIC.len() + size_of_val(&VERSION))?];
         let version = start.strip_prefix(&MAGIC).ok_or_else(foreign)?;
         let version = u32::read_from_bytes(version).map_err(|_| foreign())?;
-        if version != VERSION {
+        if !(FIRST_VERSION..=VERSION).contains(&version) {
             return Err(Error::Version(version));
         }
         let file_range = range(size_of::<GlobalData>())?;

@@ -13,8 +13,8 @@ mod pages;
 
 use std::fmt;
 
-use motte_abi::layout::{Layout, SIMULATION_SYMBOL, VERSION};
-use motte_abi::sgx::SigStruct;
+use motte_abi::layout::{Layout, Region, SIMULATION_SYMBOL, VERSION};
+use motte_abi::sgx::{Rights, SigStruct};
 
 pub use elf::Elf;
 pub use global_data::PlacedGlobalData;
@@ -58,7 +58,7 @@ impl fmt::Display for Error {
             Self::Version(version) => write!(
                 f,
                 "the enclave has layout version {version}, but this release of Motte knows \
-                 only {VERSION}; upgrade Motte"
+                 none above {VERSION}; upgrade Motte"
             ),
             Self::Layout(cause) => write!(f, "the enclave's layout is damaged: {cause}"),
         }
@@ -106,6 +106,11 @@ impl<'file> Enclave<'file> {
     /// See [`Pages::runs`].
     pub fn runs(&self) -> impl Iterator<Item = Run> {
         self.pages.runs()
+    }
+
+    /// See [`Pages::room_to_grow`].
+    pub fn room_to_grow(&self) -> impl Iterator<Item = (Region, Rights)> {
+        self.pages.room_to_grow()
     }
 
     /// See [`Pages::measure`].

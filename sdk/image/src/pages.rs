@@ -4,8 +4,8 @@
 use std::mem::offset_of;
 use std::ops::Range;
 
-use motte_abi::layout::{self, GlobalData, Layout, Region};
-use motte_abi::sgx::{PageType, Rights, SecInfo, Tcs};
+use motte_abi::layout::{self, Deferred, GlobalData, Layout, Region};
+use motte_abi::sgx::{PageType, Rights, SecInfo};
 use object::LittleEndian as LE;
 use object::elf::{FileHeader64, PF_W, PF_X};
 use zerocopy::{FromZeros, IntoBytes};
@@ -74,22 +74,49 @@ impl<'file> Pages<'file> {
         &self.layout
     }
 
-    /// All pages, in the ascending order in which they must be added.
+    /// The pages that the loader adds, in the ascending order in which it must.
     pub fn runs(&self) -> impl Iterator<Item = Run> {
-        let Layout { heap, reserved, .. } = self.layout;
+        let layout = &self.layout;
+        let (heap, reserved) = (layout.loaded_heap(), layout.loaded_reserved());
         let reserved_flags = match self.layout.flags & layout::RESERVED_EXECUTABLE {
             0 => DATA,
             _ => SecInfo::new(PageType::Reg, Rights::all()).flags,
         };
-        let threads = self.layout.threads.tcs_offsets();
+        let threads = layout.threads.tcs_offsets();
+        let threads = (threads.take(layout.loaded_threads() as usize))
+            .map(|tcs| self.thread_runs(tcs, layout.loaded_stack(tcs), layout.below_tcs()));
+        let builder = layout.builder_tcs().map(|tcs| {
+            let stack = layout.threads.top_of_stack(tcs, layout::SMALLEST_STACK);
+            self.thread_runs(tcs, stack, layout::CONTROL_PAGE_BELOW_TCS)
+        });
         (self.image_ranges().into_iter())
             .filter_map(|range| self.image_run(range))
             .chain([
                 Run::zeros(heap.offset, heap.size, DATA, false),
                 Run::zeros(reserved.offset, reserved.size, reserved_flags, false),
             ])
-            .chain(threads.flat_map(|tcs| self.thread_runs(tcs)))
+            .chain(threads.chain(builder).flatten())
             .filter(|run| run.size != 0)
+    }
+
+    /// Where the enclave may add pages while it runs, and the most rights that it gives them.
+    pub fn room_to_grow(&self) -> impl Iterator<Item = (Region, Rights)> {
+        let layout = &self.layout;
+        let (threads, deferred) = (&layout.threads, layout.deferred);
+        let region = |offset, size| Region { offset, size };
+        let stack = move |tcs| threads.top_of_stack(tcs, threads.stack_size).offset;
+        let loaded = threads.tcs_offsets().take(layout.loaded_threads() as usize);
+        let first_deferred = threads.tcs_offset(layout.loaded_threads());
+        let data = loaded
+            .map(move |tcs| region(stack(tcs), deferred.stack))
+            .chain([
+                region(layout.loaded_heap().end(), deferred.heap),
+                region(stack(first_deferred), deferred.threads * threads.stride),
+            ]);
+        let reserved = region(layout.loaded_reserved().end(), deferred.reserved);
+        data.map(|region| (region, Rights::READ | Rights::WRITE))
+            .chain([reserved, layout.user].map(|region| (region, Rights::all())))
+            .filter(|(region, _)| region.size != 0)
     }
 
     /// Cuts the image wherever rights may change or content may end.
@@ -138,30 +165,15 @@ impl<'file> Pages<'file> {
         SecInfo::new(PageType::Reg, rights).flags
     }
 
-    fn thread_runs(&self, tcs: u64) -> [Run; 4] {
-        let threads = &self.layout.threads;
-        let stack = tcs - threads.stack_top_below_tcs - threads.stack_size;
-        let control_page = tcs - layout::CONTROL_PAGE_BELOW_TCS;
-        let tls = control_page - self.layout.tls.size.next_multiple_of(PAGE);
-        let ssa = tcs + layout::SSA_ABOVE_TCS;
-
-        let fields = Tcs {
-            ossa: ssa,
-            nssa: threads.ssa_frames,
-            oentry: self.layout.entry,
-            ofs_base: control_page,
-            ogs_base: control_page,
-            fs_limit: u32::MAX,
-            gs_limit: u32::MAX,
-            ..Tcs::default()
-        };
+    fn thread_runs(&self, tcs: u64, stack: Region, below_tcs: u64) -> [Run; 4] {
+        let fields = self.layout.tcs(tcs);
         let mut tcs_run = Run::zeros(tcs, PAGE, TCS, true);
         tcs_run.overlay(tcs, fields.as_bytes());
         [
-            Run::zeros(stack, threads.stack_size, DATA, false),
-            Run::zeros(tls, tcs - tls, DATA, true),
+            Run::zeros(stack.offset, stack.size, DATA, false),
+            Run::zeros(tcs - below_tcs, below_tcs, DATA, true),
             tcs_run,
-            Run::zeros(ssa, ssa_size(&self.layout) as u64, DATA, true),
+            Run::zeros(fields.ossa, ssa_size(&self.layout) as u64, DATA, true),
         ]
     }
 }
@@ -195,7 +207,7 @@ fn check(elf: &Elf, layout: &Layout) -> Result<(), &'static str> {
     )?;
 
     let Layout { heap, reserved, .. } = *layout;
-    let end = |region: Region| region.offset + region.size;
+    let deferred = layout.deferred;
     let lengths = [
         heap.offset,
         heap.size,
@@ -205,21 +217,36 @@ fn check(elf: &Elf, layout: &Layout) -> Result<(), &'static str> {
         threads.stride,
         threads.stack_top_below_tcs,
         threads.stack_size,
+        deferred.heap,
+        deferred.reserved,
+        deferred.stack,
+        layout.user.offset,
+        layout.user.size,
     ];
     require(
         (lengths.iter()).all(|length| length.is_multiple_of(PAGE) && *length <= size),
         "a part is misaligned or larger than the enclave",
     )?;
+    require(
+        deferred.heap <= heap.size
+            && deferred.reserved <= reserved.size
+            && deferred.stack + layout::SMALLEST_STACK <= threads.stack_size
+            && deferred.threads < threads.count
+            && (layout.version != layout::FIRST_VERSION || deferred == Deferred::default()),
+        "too much is left for the enclave to add",
+    )?;
     let below_tcs = threads.stack_top_below_tcs + threads.stack_size;
-    let above_tcs = layout::SSA_ABOVE_TCS + ssa_size(layout) as u64;
-    let last_tcs = threads.first_tcs + (threads.count - 1) * threads.stride;
+    let above_tcs = layout.above_control_page();
+    let last_tcs = (layout.builder_tcs()).unwrap_or(threads.tcs_offset(threads.count - 1));
     require(
         elf.end() <= heap.offset
-            && end(heap) <= reserved.offset
-            && end(reserved) + below_tcs <= threads.first_tcs
-            && layout::CONTROL_PAGE_BELOW_TCS + layout.tls.size <= threads.stack_top_below_tcs
+            && heap.end() <= reserved.offset
+            && reserved.end() + below_tcs <= threads.first_tcs
+            && layout.below_tcs() <= threads.stack_top_below_tcs
             && below_tcs + above_tcs <= threads.stride
-            && last_tcs + above_tcs <= size,
+            && last_tcs + above_tcs <= size
+            && (layout.user.size == 0 || last_tcs + above_tcs <= layout.user.offset)
+            && layout.user.end() <= size,
         "parts overlap",
     )
 }

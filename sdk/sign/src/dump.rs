@@ -21,6 +21,7 @@ pub fn describe(enclave: &Enclave) -> String {
         .host_memory
         .map_or("not pinned", |memory| memory.text());
     let exponent = css.exponent.to_le_bytes();
+    let stack = layout.loaded_stack(layout.threads.first_tcs);
 
     let general = [
         ("version", Number(layout.version.into())),
@@ -43,6 +44,15 @@ pub fn describe(enclave: &Enclave) -> String {
         ("stack_size", Number(layout.threads.stack_size)),
         ("heap_size", Number(layout.heap.size)),
         ("reserved_mem_size", Number(layout.reserved.size)),
+        ("user_region_size", Number(layout.user.size)),
+        ("tcs_min_pool", Number(layout.spare_threads.into())),
+        ("initial_tcs_num", Number(layout.loaded_threads())),
+        ("initial_stack_size", Number(stack.size)),
+        ("initial_heap_size", Number(layout.loaded_heap().size)),
+        (
+            "initial_reserved_mem_size",
+            Number(layout.loaded_reserved().size),
+        ),
         ("marshal_buffer_size", Number(layout.marshal_buffer_size)),
         ("isolation_mode", Word(mode)),
         ("host_memory", Word(host_memory)),

@@ -83,8 +83,12 @@ fn sign(arguments: &Arguments) -> Result<()> {
     let signed = enclave.finish(add_signature(arguments, draft)?);
     write_outputs(arguments, &signed)?;
     let memory = enclave.pages.runs().map(|run| run.size).sum();
+    let growth = match enclave.pages.room_to_grow().next() {
+        Some(_) => " to start, and more as it grows",
+        None => "",
+    };
     say(&format!(
-        "{} needs {} of enclave memory.",
+        "{} needs {} of enclave memory{growth}.",
         arguments.file("-out").display(),
         show_size(memory)
     ));

@@ -1,4 +1,4 @@
-//! Places the heap, the reserved memory and the threads behind an ELF image.
+//! Places the heap, the reserved memory, the threads and the user region behind an ELF image.
 
 use anyhow::{Context, Result, ensure};
 use motte_abi::layout::{self, GlobalData, Layout, Region, Threads};
@@ -21,7 +21,8 @@ pub fn plan(elf: &Elf, config: &Config) -> Result<Layout> {
             layout::ENTRY_SYMBOL
         )
     })?;
-    let tls = elf.tls()?;
+    let version = elf.global_data()?.content.layout.version;
+    let can_grow = version != layout::FIRST_VERSION;
     let heap = Region {
         offset: elf.end() + GUARD,
         size: config.heap_size,
@@ -30,56 +31,62 @@ pub fn plan(elf: &Elf, config: &Config) -> Result<Layout> {
         offset: heap.offset + heap.size + GUARD,
         size: config.reserved_size,
     };
-    let threads_start = reserved.offset + reserved.size;
-
-    let stack_top_below_tcs =
-        GUARD + tls.size.next_multiple_of(PAGE) + layout::CONTROL_PAGE_BELOW_TCS;
-    let below_tcs = GUARD + config.stack_size + stack_top_below_tcs;
-    let ssa_frame_pages = config.ssa_frame_pages();
-    let above_tcs = layout::SSA_ABOVE_TCS + u64::from(SSA_FRAMES * ssa_frame_pages) * PAGE;
-    let threads = Threads {
-        first_tcs: threads_start + below_tcs,
-        stride: below_tcs + above_tcs,
-        count: config.threads,
-        stack_top_below_tcs,
-        stack_size: config.stack_size,
-        ssa_frames: SSA_FRAMES,
-        ssa_frame_pages,
-    };
-
-    let end = threads_start + threads.count * threads.stride + GUARD;
-    ensure!(
-        end <= limits::ENCLAVE_SIZE,
-        "the enclave would span {}, and the limit is {}: code and data {}, HeapMaxSize {}, \
-         ReservedMemMaxSize {}, and {} threads of {} each, which StackMaxSize sets",
-        show_size(end),
-        show_size(limits::ENCLAVE_SIZE),
-        show_size(elf.end()),
-        show_size(heap.size),
-        show_size(reserved.size),
-        threads.count,
-        show_size(threads.stride),
-    );
-
-    let mut flags = 0;
-    if config.reserved_executable {
-        flags |= layout::RESERVED_EXECUTABLE;
-    }
-    if elf.text_relocation()?.is_some() {
-        flags |= layout::TEXT_RELOCATIONS;
-    }
-    Ok(Layout {
-        flags,
-        enclave_size: end.next_power_of_two(),
+    let mut plan = Layout {
+        version,
         entry: entry.offset,
         heap,
         reserved,
-        tls,
-        threads,
+        tls: elf.tls()?,
+        threads: Threads {
+            count: config.threads,
+            stack_size: config.stack_size,
+            ssa_frames: SSA_FRAMES,
+            ssa_frame_pages: config.ssa_frame_pages(),
+            ..Threads::default()
+        },
         tcs_policy: config.tcs_policy,
         pins: config.pins.to_sw_defined(),
         marshal_buffer_size: config.marshal_buffer_size,
         desired_misc_select: config.misc_select,
         ..GlobalData::UNSIGNED.layout
-    })
+    };
+    if can_grow {
+        (plan.deferred, plan.spare_threads) = (config.deferred, config.spare_threads);
+    }
+
+    plan.threads.stack_top_below_tcs = GUARD + plan.below_tcs();
+    let below_tcs = GUARD + config.stack_size + plan.threads.stack_top_below_tcs;
+    plan.threads.first_tcs = reserved.end() + below_tcs;
+    plan.threads.stride = below_tcs + plan.above_control_page();
+
+    let threads = plan.threads;
+    let places = threads.count + u64::from(plan.builder_tcs().is_some());
+    let mut end = reserved.end() + places * threads.stride + GUARD;
+    if can_grow && config.user_size != 0 {
+        (plan.user.offset, plan.user.size) = (end, config.user_size);
+        end = plan.user.end() + GUARD;
+    }
+    ensure!(
+        end <= limits::ENCLAVE_SIZE,
+        "the enclave would span {}, and the limit is {}: code and data {}, HeapMaxSize {}, \
+         ReservedMemMaxSize {}, UserRegionSize {}, and {} threads of {} each, which \
+         StackMaxSize sets",
+        show_size(end),
+        show_size(limits::ENCLAVE_SIZE),
+        show_size(elf.end()),
+        show_size(heap.size),
+        show_size(reserved.size),
+        show_size(plan.user.size),
+        threads.count,
+        show_size(threads.stride),
+    );
+
+    if config.reserved_executable {
+        plan.flags |= layout::RESERVED_EXECUTABLE;
+    }
+    if elf.text_relocation()?.is_some() {
+        plan.flags |= layout::TEXT_RELOCATIONS;
+    }
+    plan.enclave_size = end.next_power_of_two();
+    Ok(plan)
 }

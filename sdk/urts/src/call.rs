@@ -69,11 +69,13 @@ pub unsafe fn ecall(enclave: &Enclave, mut request: Request) -> Status {
         return unsafe { nested(outer, thread, request) };
     }
     let id = thread.id();
-    let Some(claim) = enclave
-        .pool
-        .claim(id, enclave.binds_threads, thread.hint.get())
-    else {
-        return Status::OUT_OF_TCS;
+    let (pool, binds) = (&enclave.pool, enclave.binds_threads);
+    let claim = match pool.claim(id, binds, thread.hint.get()) {
+        Some(claim) => claim,
+        None => match enclave.claim_by_growing(&move || pool.claim(id, binds, 0)) {
+            Ok(claim) => claim,
+            Err(status) => return status,
+        },
     };
     thread.hint.set(claim.index);
     request.flags = if claim.is_new { NEW_THREAD } else { 0 };
@@ -111,8 +113,12 @@ pub unsafe fn root(
 }
 
 /// Also tells whether the enclave ended the call itself, which leaves the TCS fit for another.
+///
+/// # Safety
+///
+/// As for [`ecall`], and the caller holds the TCS.
 #[inline(always)]
-unsafe fn run(
+pub unsafe fn run(
     enclave: &Enclave,
     thread: &HostThread,
     index: usize,
@@ -191,6 +197,7 @@ impl Call<'_> {
                 0.. => unsafe { self.ocall(ocalls, left.reason as usize, left.value) }.0 as usize,
                 exit::RETURN => return Ok(Status(left.value as u32)),
                 exit::EXTEND_AREA => areas.add(left.value),
+                exit::CHANGE_PAGES => enclave.change_pages(left.value),
                 exit::REPLACE_AREA => {
                     areas.clear();
                     areas.add(left.value)

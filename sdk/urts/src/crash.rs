@@ -1,6 +1,7 @@
 //! Telling the user why an enclave crashed.
 
 use std::fmt::Write;
+use std::sync::atomic::Ordering;
 
 use motte_abi::PAGE_SIZE;
 use motte_abi::call::{CrashReport, Status, command};
@@ -11,6 +12,9 @@ use crate::{SIMULATION, backtrace, error::tell, gate};
 
 /// How much of the stack a backtrace looks at.
 const STACK_SAMPLE: usize = 256 << 10;
+
+const STARVED_STACK: &str = "stack overflow. If the EPC was too full for the stack to grow, raise \
+                             <StackMinSize>, and otherwise <StackMaxSize>";
 
 /// Ends the enclave after a fault that it did not survive, and passes `status` on.
 #[cold]
@@ -42,7 +46,10 @@ pub fn announce(call: &Call, fault: Fault, status: Status) -> Status {
     }
     if is_first && enclave.identity.is_debug() {
         let evidence = inspect(call);
-        let cause = cause(evidence.as_ref().map(|(report, _)| report), fault, status);
+        let cause = match enclave.was_refused_pages.load(Ordering::Relaxed) {
+            true if status == Status::STACK_OVERRUN => STARVED_STACK.into(),
+            _ => cause(evidence.as_ref().map(|(report, _)| report), fault, status),
+        };
         let mut text = format!("{name} crashed: {cause}");
         if let Some((report, stack)) = evidence {
             let file = std::fs::read(&enclave.file).unwrap_or_default();

@@ -7,9 +7,10 @@ use std::ops::Range;
 use std::os::fd::{AsRawFd, RawFd};
 
 use motte_abi::call::Status;
+use motte_abi::growth::{Change, PageRequest};
 use motte_abi::ioctl::{self, ENCLAVE_DEVICE, EnclaveAddPages, EnclaveConfigure};
-use motte_abi::ioctl::{EnclaveCreate, EnclaveInit};
-use motte_abi::sgx::{ErrorCode, SecInfo};
+use motte_abi::ioctl::{EnclaveCreate, EnclaveInit, EnclaveModify, EnclavePages};
+use motte_abi::sgx::{ErrorCode, PageType, Rights, SecInfo};
 use motte_abi::status::EnclaveStatus;
 use motte_image::Run;
 use zerocopy::FromZeros;
@@ -131,6 +132,12 @@ impl Device {
         };
         // SAFETY: the request takes this structure.
         unsafe { self.request(ioctl::ENCLAVE_INIT, &mut init) }.map_err(explain("EINIT"))?;
+        regions.extend(image.room_to_grow().map(|(region, rights)| {
+            (
+                region.offset as usize..region.end() as usize,
+                rights.bits().into(),
+            )
+        }));
         regions.into_iter().try_for_each(|(region, rights)| {
             space.map_file(region.start, region.len(), rights, self.descriptor())
         })
@@ -169,6 +176,41 @@ impl Device {
         Ok(())
     }
 
+    /// Returns the bytes done, and fails only if there are none.
+    pub fn change_pages(&self, request: PageRequest) -> io::Result<usize> {
+        let (offset, length) = (request.offset as u64, request.size as u64);
+        let on_pages = |request| {
+            let mut pages = EnclavePages {
+                offset,
+                length,
+                count: 0,
+            };
+            // SAFETY: the request takes this structure.
+            (unsafe { self.request(request, &mut pages) }, pages.count)
+        };
+        let modify = |request, value: u8| {
+            let mut change = EnclaveModify {
+                offset,
+                length,
+                value: value.into(),
+                ..EnclaveModify::default()
+            };
+            // SAFETY: the request takes this structure.
+            (unsafe { self.request(request, &mut change) }, change.count)
+        };
+        let outcome = match request.change {
+            Change::Add => on_pages(ioctl::ENCLAVE_AUGMENT),
+            Change::Remove => on_pages(ioctl::ENCLAVE_REMOVE_PAGES),
+            Change::Trim => modify(ioctl::ENCLAVE_MODIFY_TYPES, PageType::Trim as u8),
+            Change::MakeTcs => modify(ioctl::ENCLAVE_MODIFY_TYPES, PageType::Tcs as u8),
+            Change::Track => modify(ioctl::ENCLAVE_RESTRICT_PERMISSIONS, Rights::all().bits()),
+        };
+        match outcome {
+            (Err(error), 0) => Err(error),
+            (_, done) => Ok(done as usize),
+        }
+    }
+
     fn refusal(&self) -> Option<ErrorCode> {
         let mut status = EnclaveStatus::new_zeroed();
         // SAFETY: the request takes this structure.
@@ -189,7 +231,7 @@ impl Device {
                 Status::OUT_OF_EPC,
                 format_args!(
                     "enclave memory (EPC) is full, and this enclave needs {} MiB. `motte status` \
-                     shows what is free; lower <HeapMaxSize>, <StackMaxSize> or <TCSNum>, end \
+                     shows what is free; lower <HeapMinSize>, <StackMinSize> or <TCSNum>, end \
                      other enclaves, or give Motte more (`motte vm --epc SIZE`)",
                     image
                         .runs()

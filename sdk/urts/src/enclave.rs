@@ -29,13 +29,17 @@ pub struct Options {
 // The fields are dropped in this order: the buffer must outlast the enclave.
 pub struct Enclave {
     pub switchless: OnceLock<Switchless>,
-    space: Mapping,
-    device: Option<Device>,
+    pub space: Mapping,
+    pub device: Option<Device>,
     pub memory: HostMemory,
     pub pool: Pool,
-    /// One for each TCS, in ascending order.
+    /// One for each TCS, in ascending order, whether or not it exists yet.
     pub doors: Vec<Door>,
     pub binds_threads: bool,
+    /// See [`motte_abi::layout::Layout::spare_threads`].
+    pub spare_threads: usize,
+    /// The host has refused to change its pages, and has said why.
+    pub was_refused_pages: AtomicBool,
     /// [`host_thread::forks`] in the process that created it.
     pub forks: u32,
     pub identity: Identity,
@@ -61,7 +65,8 @@ impl Enclave {
         };
         let identity = Identity::choose(&image, options)?;
         let layout = image.layout();
-        let threads = layout.threads.count as usize;
+        let tcs_offsets = Vec::from_iter(layout.threads.tcs_offsets().chain(layout.builder_tcs()));
+        let threads = tcs_offsets.len();
         let memory = match identity.settings.host_memory {
             settings::HostMemory::Shared => HostMemory::shared(threads),
             settings::HostMemory::Buffer => {
@@ -86,12 +91,14 @@ impl Enclave {
         };
         let enclave = Self {
             switchless: OnceLock::new(),
-            doors: layout.threads.tcs_offsets().map(door).collect(),
+            doors: tcs_offsets.into_iter().map(door).collect(),
             space,
             device,
             memory,
-            pool: Pool::new(threads)?,
+            pool: Pool::new(threads, layout.loaded_threads() as usize)?,
             binds_threads: layout.tcs_policy == TCS_POLICY_BIND,
+            spare_threads: layout.spare_threads as usize,
+            was_refused_pages: AtomicBool::new(false),
             forks: host_thread::forks(),
             identity,
             file: std::path::absolute(file)

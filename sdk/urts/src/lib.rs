@@ -11,6 +11,7 @@ mod device;
 mod enclave;
 mod error;
 mod gate;
+mod growth;
 mod host_memory;
 mod host_thread;
 mod identity;

@@ -73,6 +73,16 @@ impl Mapping {
         }
     }
 
+    /// Frees the memory behind part of an anonymous mapping, which becomes inaccessible.
+    pub fn discard(&self, offset: usize, size: usize) -> Result<()> {
+        self.protect(offset, size, libc::PROT_NONE)?;
+        // SAFETY: the pages belong to this mapping, and nothing can reach them.
+        match unsafe { libc::madvise((self.start + offset) as _, size, libc::MADV_DONTNEED) } {
+            0 => Ok(()),
+            _ => Err(failure(Status::MEMORY_MAP_FAILURE, size)),
+        }
+    }
+
     /// Replaces part of the mapping with the file `descriptor`.
     pub fn map_file(
         &self,

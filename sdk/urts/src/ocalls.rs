@@ -95,8 +95,10 @@ extern "C" fn pthread_create_ocall(own: usize) -> Status {
     let Some(enclave) = registry::all().find(|enclave| enclave.seat(own).is_some()) else {
         return Status::INVALID_PARAMETER;
     };
-    let Some(claim) = enclave.pool.claim_for_enclave_thread() else {
-        return Status::OUT_OF_TCS;
+    let claim = || enclave.pool.claim_for_enclave_thread();
+    let claim = match claim().map_or_else(|| enclave.claim_by_growing(&claim), Ok) {
+        Ok(claim) => claim,
+        Err(status) => return status,
     };
     let handle = enclave.clone();
     let body = move || {

@@ -15,6 +15,15 @@ const IN_USE: u32 = 1 << 31;
 const ENCLAVE_THREAD: u32 = u32::MAX;
 /// Such a thread, once it has finished its work.
 const LEAVING: u32 = u32::MAX - 1;
+/// A TCS that the enclave has yet to make.
+const UNBUILT: u32 = u32::MAX - 2;
+/// The last TCS of an enclave that can make more, while it is idle and while it makes one.
+const BUILDER: u32 = u32::MAX - 3;
+const BUILDING: u32 = u32::MAX - 4;
+
+/// How long to wait for a TCS that is about to be free. Its holder may have been a killed child.
+const PATIENCE: Duration = Duration::from_secs(30);
+const PAUSE: Duration = Duration::from_micros(100);
 
 #[repr(C, align(64))]
 pub struct Seat {
@@ -37,14 +46,19 @@ pub struct Claim {
 }
 
 impl Pool {
-    pub fn new(count: usize) -> Result<Self> {
+    /// If only the first `built` exist, the last one is the builder's.
+    pub fn new(count: usize, built: usize) -> Result<Self> {
         let sharing = if crate::SIMULATION {
             libc::MAP_PRIVATE
         } else {
             libc::MAP_SHARED
         };
         let memory = Mapping::anonymous(count * size_of::<Seat>(), READ_WRITE, sharing)?;
-        Ok(Self { memory, count })
+        let pool = Self { memory, count };
+        for (index, seat) in pool.seats().iter().enumerate().skip(built) {
+            seat.pass(FREE, if index + 1 == count { BUILDER } else { UNBUILT });
+        }
+        Ok(pool)
     }
 
     pub fn seats(&self) -> &[Seat] {
@@ -99,7 +113,7 @@ impl Pool {
     /// leaves its TCS, so this waits for those that are on their way out.
     #[cold]
     fn claim_patiently(&self, holder: u32) -> Option<Claim> {
-        let deadline = Instant::now() + Duration::from_secs(30);
+        let deadline = Instant::now() + PATIENCE;
         loop {
             let is_leaving = |seat: &Seat| seat.holder.load(Ordering::Acquire) == LEAVING;
             let will_free = self.seats().iter().any(is_leaving);
@@ -112,13 +126,47 @@ impl Pool {
             if !will_free || Instant::now() > deadline {
                 return None;
             }
-            std::thread::sleep(Duration::from_micros(100));
+            std::thread::sleep(PAUSE);
         }
     }
 
     /// A TCS for `pthread_create`.
     pub fn claim_for_enclave_thread(&self) -> Option<Claim> {
         self.claim_patiently(ENCLAVE_THREAD)
+    }
+
+    fn held_by(&self, holder: u32) -> impl Iterator<Item = usize> {
+        (0..self.count)
+            .filter(move |&index| self.seats()[index].holder.load(Ordering::Acquire) == holder)
+    }
+
+    pub fn free_seats(&self) -> usize {
+        self.held_by(FREE).count()
+    }
+
+    pub fn first_unbuilt(&self) -> Option<usize> {
+        self.held_by(UNBUILT).next()
+    }
+
+    /// Waits for the builder's TCS, and returns its index.
+    pub fn claim_builder(&self) -> Option<usize> {
+        let (mut deadline, mut next) = (Instant::now(), None);
+        loop {
+            if let Some(index) = self.take(BUILDER, BUILDING) {
+                return Some(index);
+            }
+            let unbuilt = Some(self.first_unbuilt());
+            if std::mem::replace(&mut next, unbuilt) != unbuilt {
+                deadline = Instant::now() + PATIENCE;
+            } else if Instant::now() > deadline {
+                return None;
+            }
+            std::thread::sleep(PAUSE);
+        }
+    }
+
+    pub fn release_builder(&self) {
+        self.take(BUILDING, BUILDER);
     }
 
     /// Ends a root ECALL. The TCS stays bound to `thread`, if one is given.

@@ -1,23 +1,23 @@
 //! The enclave's configuration: what each element means, and which combinations can work.
 
 mod elements;
+mod sizes;
 
 use std::fmt;
 
 use motte_abi::ioctl::MAX_BUFFER_SIZE;
-use motte_abi::layout::TCS_POLICY_UNBIND;
+use motte_abi::layout::{Deferred, TCS_POLICY_UNBIND};
 use motte_abi::settings::{HostMemory, Mode, Pins};
 use motte_abi::sgx::Secs;
 use motte_image::limits;
 
-use crate::{PAGE, show_size};
+use crate::PAGE;
 use elements::Elements;
+use sizes::size;
 
 pub const MAX_FILE_SIZE: u64 = 256 << 10;
 /// Opening and closing tags together; a file with every setting has 84.
 pub const MAX_TAGS: usize = 200;
-
-const MIN_STACK_SIZE: u64 = 8 << 10;
 
 /// An error or a warning about one line of the file.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -60,6 +60,10 @@ pub struct Config {
     pub heap_size: u64,
     pub reserved_size: u64,
     pub reserved_executable: bool,
+    /// How much of those sizes and of `threads` the enclave starts without.
+    pub deferred: Deferred,
+    pub spare_threads: u32,
+    pub user_size: u64,
     pub pins: Pins,
     pub marshal_buffer_size: u64,
 }
@@ -91,6 +95,8 @@ impl Config {
         report_unsupported(file)?;
         let (misc_select, misc_mask) = misc_select(file)?;
         let policy = file.number("TCSPolicy", 0..=1)?;
+        let (heap, reserved) = (sizes::heap(file)?, sizes::reserved(file)?);
+        let (stack, (threads, spare_threads)) = (sizes::stack(file)?, sizes::threads(file)?);
         let config = Self {
             product_id: file.number("ProdID", 0..=0xffff)?.unwrap_or(0) as u16,
             security_version: file.number("ISVSVN", 0..=0xffff)?.unwrap_or(0) as u16,
@@ -101,23 +107,19 @@ impl Config {
             key_separation: key_separation(file)?,
             pkru: feature(file, "PKRU")?,
             amx: feature(file, "AMX")?,
-            threads: threads(file)?,
+            threads: threads.max,
             tcs_policy: policy.map_or(TCS_POLICY_UNBIND, |policy| policy as u32),
-            stack_size: stack_size(file)?,
-            heap_size: growing_size(
-                file,
-                ["HeapMinSize", "HeapInitSize", "HeapMaxSize"],
-                16 << 20,
-            )?,
-            reserved_size: growing_size(
-                file,
-                [
-                    "ReservedMemMinSize",
-                    "ReservedMemInitSize",
-                    "ReservedMemMaxSize",
-                ],
-                0,
-            )?,
+            stack_size: stack.max,
+            heap_size: heap.max,
+            reserved_size: reserved.max,
+            deferred: Deferred {
+                heap: heap.deferred(),
+                reserved: reserved.deferred(),
+                stack: stack.deferred(),
+                threads: threads.deferred(),
+            },
+            spare_threads,
+            user_size: size(file, "UserRegionSize", 0, limits::ENCLAVE_SIZE)?.unwrap_or(0),
             reserved_executable: file.is_on("ReservedMemExecutable")?,
             pins: pins(file)?,
             marshal_buffer_size: size(file, "MarshalBufferSize", PAGE, MAX_BUFFER_SIZE)?
@@ -174,80 +176,7 @@ fn report_unsupported(file: &mut Elements) -> Result<()> {
             return Err(file.about(name, remark));
         }
     }
-    if size(file, "UserRegionSize", 0, limits::ENCLAVE_SIZE)?.unwrap_or(0) != 0 {
-        file.warn(
-            "UserRegionSize",
-            "has no effect, as on a machine without SGX2",
-        );
-    }
     Ok(())
-}
-
-/// A number of bytes that makes whole pages.
-fn size(file: &mut Elements, name: &'static str, min: u64, max: u64) -> Result<Option<u64>> {
-    match file.number(name, min..=max)? {
-        Some(size) if !size.is_multiple_of(PAGE) => {
-            let next = size.next_multiple_of(PAGE);
-            let remark = format!("is {size:#x}, not a multiple of {PAGE:#x}; try {next:#x}");
-            Err(file.about(name, remark))
-        }
-        size => Ok(size),
-    }
-}
-
-/// Checks that the settings which are present do not decrease.
-fn ascending(file: &Elements, settings: &[(&str, Option<u64>)]) -> Result<()> {
-    let present = settings
-        .iter()
-        .filter_map(|&(name, value)| Some((name, value?)));
-    for ((name, value), (next_name, next)) in present.clone().zip(present.skip(1)) {
-        if value > next {
-            let remark = format!("({value:#x}) is larger than <{next_name}> ({next:#x})");
-            return Err(file.about(name, remark));
-        }
-    }
-    Ok(())
-}
-
-fn stack_size(file: &mut Elements) -> Result<u64> {
-    let min = size(file, "StackMinSize", MIN_STACK_SIZE, limits::ENCLAVE_SIZE)?;
-    let max = size(file, "StackMaxSize", MIN_STACK_SIZE, limits::ENCLAVE_SIZE)?;
-    let max = max.unwrap_or(256 << 10);
-    ascending(file, &[("StackMinSize", min), ("StackMaxSize", Some(max))])?;
-    Ok(max)
-}
-
-/// An area that SGX2 would grow from its initial size. We commit the maximum at load.
-fn growing_size(file: &mut Elements, names: [&'static str; 3], default: u64) -> Result<u64> {
-    let [min, init, max] = names.map(|name| size(file, name, 0, limits::ENCLAVE_SIZE));
-    let (min, init, max) = (min?, init?, max?.unwrap_or(default));
-    let [min_name, init_name, max_name] = names;
-    ascending(
-        file,
-        &[(min_name, min), (init_name, init), (max_name, Some(max))],
-    )?;
-    if init.is_some_and(|init| init < max) {
-        let max = show_size(max);
-        let remark = format!("has no effect: all {max} of <{max_name}> are committed at load");
-        file.warn(init_name, remark);
-    }
-    Ok(max)
-}
-
-fn threads(file: &mut Elements) -> Result<u64> {
-    let initial = file.number("TCSNum", 1..=limits::THREADS)?;
-    let max = file.number("TCSMaxNum", 1..=limits::THREADS)?;
-    let pool = file.number("TCSMinPool", 0..=limits::THREADS)?;
-    let count = max.or(initial).unwrap_or(1);
-    let count_name = if max.is_some() { "TCSMaxNum" } else { "TCSNum" };
-    ascending(file, &[("TCSNum", initial), (count_name, Some(count))])?;
-    ascending(file, &[("TCSMinPool", pool), (count_name, Some(count))])?;
-    if initial.is_some_and(|initial| initial < count) {
-        let remark =
-            format!("has no effect: all {count} threads of <TCSMaxNum> are created at load");
-        file.warn("TCSNum", remark);
-    }
-    Ok(count)
 }
 
 fn misc_select(file: &mut Elements) -> Result<(u32, u32)> {

@@ -156,19 +156,54 @@ fn what_motte_cannot_do_is_refused() {
 }
 
 #[test]
+fn an_enclave_starts_with_its_minimum_sizes() {
+    let initial = |elements: &[(&str, u64)]| {
+        let element = |(name, value): &(&str, u64)| format!("<{name}>{value}</{name}>");
+        let config = clean(configuration(&String::from_iter(
+            elements.iter().map(element),
+        )));
+        [
+            (config.heap_size - config.deferred.heap) >> 10,
+            (config.stack_size - config.deferred.stack) >> 10,
+            (config.reserved_size - config.deferred.reserved) >> 10,
+            config.threads - config.deferred.threads,
+        ]
+    };
+    let small = [("HeapMaxSize", 4096), ("StackMaxSize", 8192)];
+    assert_eq!(initial(&small), [4, 8, 0, 1]);
+
+    let mut elements = vec![
+        ("HeapMaxSize", 8 << 30),
+        ("StackMaxSize", 1 << 30),
+        ("ReservedMemMaxSize", 1 << 30),
+        ("TCSMaxNum", 9),
+    ];
+    assert_eq!(initial(&elements), [64, 256, 0, 1]);
+    elements.extend([
+        ("HeapInitSize", 1 << 20),
+        ("ReservedMemInitSize", 8192),
+        ("TCSNum", 2),
+    ]);
+    assert_eq!(initial(&elements), [1024, 256, 8, 2]);
+    elements.extend([
+        ("HeapMinSize", 0),
+        ("StackMinSize", 8192),
+        ("ReservedMemMinSize", 4096),
+        ("TCSMinPool", 3),
+    ]);
+    assert_eq!(initial(&elements), [0, 8, 4, 3]);
+}
+
+#[test]
 fn what_has_no_effect_is_reported() {
     let file = configuration(
-        "<HeapInitSize>0x1000</HeapInitSize>
-         <TCSNum>1</TCSNum><TCSMaxNum>4</TCSMaxNum>
-         <UserRegionSize>0x1000</UserRegionSize>
-         <ISVSVN>010</ISVSVN>
+        "<ISVSVN>010</ISVSVN>
          # a remark",
     );
     let (config, warnings) = Config::parse(file.as_bytes()).unwrap();
-    assert_eq!((config.heap_size, config.threads), (16 << 20, 4));
     assert_eq!(config.security_version, 8);
     assert!(
-        warnings.iter().map(|warning| warning.line).eq(2..=6),
+        warnings.iter().map(|warning| warning.line).eq(2..=3),
         "{warnings:?}"
     );
 }

@@ -4,7 +4,7 @@ use motte_image::Enclave;
 use motte_sign::config::Config;
 use motte_sign::{Allowances, Unsigned};
 
-use crate::fixed_sample::SAMPLE;
+use crate::fixed_sample::{GROWING_SAMPLE, SAMPLE};
 use crate::support::{Folder, SIGN, mutants, unsigned_enclave};
 
 const WRITE: u64 = 2;
@@ -119,6 +119,9 @@ fn assert_ordered(enclave: &Enclave) {
         end = run.offset + run.size;
     }
     assert!(end <= enclave.layout().enclave_size);
+    for (room, _) in enclave.room_to_grow() {
+        assert!(room.end() <= enclave.layout().enclave_size);
+    }
 }
 
 #[test]
@@ -131,7 +134,8 @@ fn a_file_that_is_cut_short_is_refused() {
 #[test]
 fn damaged_files_never_panic_or_overlap() {
     let mut accepted = 0;
-    for file in mutants(SAMPLE, SAMPLE.len()).take(10_000) {
+    let damaged = |sample: &'static [u8]| mutants(sample, sample.len()).take(5000);
+    for file in damaged(SAMPLE).chain(damaged(GROWING_SAMPLE)) {
         if let Ok(enclave) = Enclave::parse(&file) {
             assert_ordered(&enclave);
             accepted += 1;

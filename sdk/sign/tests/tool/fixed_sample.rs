@@ -1,5 +1,5 @@
-//! An enclave as the first release signed it: `enclave.c` with `every-element.xml`. Every later
-//! release must load it as the same pages. Never regenerate the file; add one for a new version.
+//! An enclave of each layout version: `enclave.c` with `every-element.xml`, or `growing.xml`. Every
+//! later release must load them as the same pages. Never regenerate one; add one for a new version.
 
 use motte_image::Enclave;
 use motte_sign::config::Config;
@@ -8,6 +8,7 @@ use motte_sign::{Allowances, Unsigned};
 use crate::configuration::EVERY_ELEMENT;
 
 pub const SAMPLE: &[u8] = include_bytes!("../data/version-1.signed.so");
+pub const GROWING_SAMPLE: &[u8] = include_bytes!("../data/version-2.signed.so");
 
 #[test]
 fn version_1_gives_the_pages_that_were_signed() {
@@ -43,15 +44,37 @@ fn version_1_gives_the_pages_that_were_signed() {
     assert_eq!((layout.tls.image.size, layout.tls.size), (4, 5120));
 }
 
+#[test]
+fn version_2_gives_the_pages_that_were_signed_and_room_for_more() {
+    let enclave = Enclave::parse(GROWING_SAMPLE).unwrap();
+    assert_eq!(enclave.measure(), enclave.sigstruct().enclave_hash);
+
+    let pages = |size: u64| size >> 12;
+    let (image, heap_and_reserved) = ([1, 1, 3], [2, 1]);
+    let (thread, builder) = ([3, 5, 1, 2], [2, 1, 1, 2]);
+    assert_eq!(
+        Vec::from_iter(enclave.runs().map(|run| pages(run.size))),
+        [&image[..], &heap_and_reserved, &thread, &thread, &builder].concat()
+    );
+    let (stack, stride) = (16 - 3, 16 + 16 + 16 + 5 + 1 + 2);
+    assert_eq!(
+        Vec::from_iter(enclave.room_to_grow().map(|(region, _)| pages(region.size))),
+        [stack, stack, pages(8 << 30) - 2, 3 * stride, 4, 7]
+    );
+}
+
 /// Data sealed to MRENCLAVE would be lost if a newer signer placed the same file differently.
 #[test]
-fn signing_version_1_again_keeps_its_measurement() {
-    let (config, _) = Config::parse(EVERY_ELEMENT.as_bytes()).unwrap();
-    let allow = Allowances {
-        already_signed: true,
-        ..Allowances::default()
-    };
-    let again = Unsigned::new(SAMPLE, &config, allow).unwrap();
-    let signed = Enclave::parse(SAMPLE).unwrap();
-    assert_eq!(again.pages.measure(), signed.sigstruct().enclave_hash);
+fn signing_a_sample_again_keeps_its_measurement() {
+    let growing = include_str!("../data/growing.xml");
+    for (sample, configuration) in [(SAMPLE, EVERY_ELEMENT), (GROWING_SAMPLE, growing)] {
+        let (config, _) = Config::parse(configuration.as_bytes()).unwrap();
+        let allow = Allowances {
+            already_signed: true,
+            ..Allowances::default()
+        };
+        let again = Unsigned::new(sample, &config, allow).unwrap();
+        let signed = Enclave::parse(sample).unwrap();
+        assert_eq!(again.pages.measure(), signed.sigstruct().enclave_hash);
+    }
 }

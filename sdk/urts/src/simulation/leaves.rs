@@ -1,7 +1,8 @@
-//! EREPORT, EGETKEY and SETTINGS in simulation: the monitor's own rules, with a public root key.
+//! Leaves in simulation. Keys and reports follow the monitor's own rules, with a public root key.
 
-use motte_abi::leaf::{EGETKEY, EREPORT, Gate, SETTINGS};
-use motte_abi::sgx::{ErrorCode, Key, KeyRequest, Report};
+use motte_abi::PAGE_SIZE;
+use motte_abi::leaf::{EGETKEY, EREPORT, Gate, PROTECT, SETTINGS};
+use motte_abi::sgx::{ErrorCode, Key, KeyRequest, Report, Rights};
 use motte_sgx::Keys;
 use sha2::{Digest, Sha256};
 
@@ -48,6 +49,15 @@ pub unsafe fn leaf(enclave: &Enclave, registers: usize) -> usize {
                 let key = KEYS.derive(&identity, &*(rbx as *const KeyRequest));
                 let outcome = key.map(|key| (rcx as *mut Key).write(key));
                 registers[0] = outcome.err().map_or(0, |code: ErrorCode| code as usize);
+            }
+            PROTECT => {
+                let (space, rights) = (&enclave.space, Rights::from_bits_truncate(rbx as u8));
+                if (space.protect(rcx - space.start, rdx * PAGE_SIZE, rights.bits().into()))
+                    .is_err()
+                {
+                    return 1;
+                }
+                registers[0] = 0;
             }
             SETTINGS => {
                 let settings: u32 = zerocopy::transmute!(identity.settings);

@@ -46,6 +46,12 @@ pub fn load(image: &motte_image::Enclave, space: &Mapping) -> Result<()> {
         }
         space.protect(offset, size, protection(&info))?;
     }
+    // Linux delivers signals on these stacks, so they are whole from the start.
+    let threads = image.layout().threads;
+    for tcs in threads.tcs_offsets().chain(image.layout().builder_tcs()) {
+        let stack = threads.top_of_stack(tcs, threads.stack_size);
+        space.protect(stack.offset as usize, stack.size as usize, READ_WRITE)?;
+    }
     Ok(())
 }
 

@@ -1,0 +1,14 @@
+<EnclaveConfiguration>
+  <HeapMinSize>0x4000</HeapMinSize>
+  <HeapInitSize>0x100000</HeapInitSize>
+  <HeapMaxSize>0x200000000</HeapMaxSize>
+  <StackMinSize>0x2000</StackMinSize>
+  <StackMaxSize>0x100000</StackMaxSize>
+  <TCSNum>1</TCSNum>
+  <TCSMaxNum>5</TCSMaxNum>
+  <ReservedMemMinSize>0x2000</ReservedMemMinSize>
+  <ReservedMemMaxSize>0x40000000</ReservedMemMaxSize>
+  <TCSMinPool>2</TCSMinPool>
+  <Resident>0</Resident>
+  <UserRegionSize>0x80000000</UserRegionSize>
+</EnclaveConfiguration>

@@ -1,0 +1,3 @@
+<EnclaveConfiguration>
+  <HeapMaxSize>0x200000000</HeapMaxSize>
+</EnclaveConfiguration>

@@ -1,0 +1,2 @@
+growth.enclave_libraries := -lsgx_pthread
+growth.in_simulation := ./app simulated

@@ -1,0 +1,3 @@
+<EnclaveConfiguration>
+  <HeapMaxSize>0x100000</HeapMaxSize>
+</EnclaveConfiguration>
