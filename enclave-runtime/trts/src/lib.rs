@@ -21,7 +21,7 @@ mod thread;
 
 const SIMULATION: bool = cfg!(feature = "simulation");
 
-#[cfg(not(test))]
+#[cfg(panic = "abort")]
 #[panic_handler]
 fn panic(_: &core::panic::PanicInfo) -> ! {
     crash::abort()
