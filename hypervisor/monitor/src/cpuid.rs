@@ -18,11 +18,17 @@ pub fn answer(machine: &Machine, leaf: u32, subleaf: u32) -> CpuidResult {
     const SVM_AND_SKINIT: u32 = 1 << 2 | 1 << 12;
     const SGX: u32 = 1 << 2;
     const SGX_LAUNCH_CONTROL: u32 = 1 << 30;
+    const SGX_KEYS: u32 = 1 << 1;
     let mut result = motte_hal::cpuid(leaf, subleaf);
     match (leaf, subleaf) {
         (0, _) => result.eax = result.eax.max(SGX_LEAF),
         (1, _) => result.ecx &= !VMX_AND_SMX,
-        (7, 0) => (result.ebx, result.ecx) = (result.ebx | SGX, result.ecx | SGX_LAUNCH_CONTROL),
+        (7, 0) => {
+            result.ebx |= SGX;
+            result.ecx |= SGX_LAUNCH_CONTROL;
+            // A CPU that has SGX of its own would vouch for Intel's attestation services.
+            result.edx &= !SGX_KEYS;
+        }
         // Leaves that exist only because the maximum was raised. Every CPU with XSAVE has 0xd.
         (0xe..SGX_LEAF, _) if leaf > motte_hal::cpuid(0, 0).eax => result = NOTHING,
         (SGX_LEAF, _) => result = sgx_leaf(machine, subleaf),

@@ -6,7 +6,8 @@ use motte_abi::leaf::Gate;
 pub enum Instruction {
     Gate,
     Int3,
-    /// Raises #UD in an SGX enclave, and #GP in an ordinary ring 3.
+    /// Raises #UD in an SGX enclave (SDM volume 3D, "Illegal Instructions"), and #GP or
+    /// nothing in an ordinary ring 3.
     Illegal,
     Other,
 }
@@ -26,23 +27,34 @@ pub fn classify<E>(mut byte: impl FnMut(u64) -> Result<u8, E>) -> Result<Instruc
         0xcc if at == 0 => Instruction::Int3,
         // INS, OUTS, IN and OUT; far RET, INT and IRET.
         0x6c..=0x6f | 0xe4..=0xe7 | 0xec..=0xef | 0xca..=0xcd | 0xcf => Instruction::Illegal,
+        // MOV to a segment register.
+        0x8e => Instruction::Illegal,
+        // Far CALL and far JMP.
+        0xff if matches!(extension(byte(at + 1)?), 3 | 5) => Instruction::Illegal,
         0x0f => match byte(at + 1)? {
-            // RDPMC, SYSENTER and GETSEC.
-            0x33 | 0x34 | 0x37 => Instruction::Illegal,
+            // RDPMC, SYSENTER, GETSEC and CPUID; POP FS, POP GS, LSS, LFS and LGS.
+            0x33 | 0x34 | 0x37 | 0xa2 | 0xa1 | 0xa9 | 0xb2 | 0xb4 | 0xb5 => Instruction::Illegal,
             group @ (0x00 | 0x01) => match byte(at + 2)? {
                 modrm if at == 0 && Gate::from_opcode([0x0f, group, modrm]).is_some() => {
                     Instruction::Gate
                 }
                 // SLDT and STR; SGDT and SIDT, whose operand is always memory.
-                modrm if modrm >> 3 & 7 <= 1 && (group == 0 || modrm < 0xc0) => {
+                modrm if extension(modrm) <= 1 && (group == 0 || modrm < 0xc0) => {
                     Instruction::Illegal
                 }
+                // SMSW.
+                modrm if group == 1 && extension(modrm) == 4 => Instruction::Illegal,
                 _ => Instruction::Other,
             },
             _ => Instruction::Other,
         },
         _ => Instruction::Other,
     })
+}
+
+/// The part of the opcode that a ModR/M byte holds.
+fn extension(modrm: u8) -> u8 {
+    modrm >> 3 & 7
 }
 
 #[cfg(test)]
@@ -65,6 +77,13 @@ mod tests {
             (&[0x66, 0xef], Illegal),
             (&[0x0f, 0x01, 0x08], Illegal),
             (&[0x48, 0x0f, 0x00, 0xc8], Illegal),
+            (&[0x0f, 0x01, 0xe0], Illegal),
+            (&[0x0f, 0x00, 0xe0], Other),
+            (&[0x0f, 0xa2], Illegal),
+            (&[0x0f, 0xa9], Illegal),
+            (&[0x66, 0x8e], Illegal),
+            (&[0x48, 0xff, 0x28], Illegal),
+            (&[0xff, 0x20], Other),
             (&[0x66; 15], Other),
         ];
         for (bytes, expected) in cases {
