@@ -1,4 +1,4 @@
-//! Builds a bare enclave through Linux's ioctls, and calls it with ENCLU.
+//! Lays out the enclave, and calls it with ENCLU.
 
 use std::fs::File;
 use std::os::fd::AsRawFd;
@@ -6,11 +6,11 @@ use std::ptr;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
 
-use motte_abi::ioctl::{self, EnclaveAddPages, EnclaveConfigure, EnclaveCreate, EnclaveInit};
+use motte_abi::ioctl::{self, EnclaveConfigure};
 use motte_abi::leaf;
 use motte_abi::settings::{Mode, Pins};
-use motte_abi::sgx::{Attributes, PageType, Rights, SecInfo, Secs, SigStruct, Tcs};
-use sha2::{Digest, Sha256};
+use motte_abi::sgx::{Attributes, PageType, Rights, SecInfo, Secs, Tcs};
+use motte_bare_enclave::{Builder, Page, control, open};
 use zerocopy::{FromZeros, IntoBytes};
 
 use crate::payload::CODE;
@@ -23,9 +23,6 @@ const SSA_OFFSET: u64 = 0x2000;
 pub const SECRET_OFFSET: u64 = 0x3000;
 pub const TABLE_OFFSET: u64 = 0x4000;
 pub const SECRET: u64 = 0x5ec2_e75e_c2e7_5ec2;
-
-#[repr(C, align(4096))]
-struct Page<T>(T);
 
 /// The application's memory, which is the marshalling buffer in mode P.
 static SHARED: Page<AtomicU64> = Page(AtomicU64::new(0));
@@ -42,33 +39,6 @@ pub enum Outcome {
 pub struct Enclave {
     base: u64,
     _device: File,
-}
-
-pub fn control<T>(device: &File, request: u32, argument: &mut T) {
-    // SAFETY: each caller pairs the request with its own structure.
-    let result =
-        unsafe { libc::ioctl(device.as_raw_fd(), request.into(), ptr::from_mut(argument)) };
-    assert_eq!(
-        result,
-        0,
-        "ioctl {request:#x}: {}",
-        std::io::Error::last_os_error()
-    );
-}
-
-/// Signs with a key made to fit: the signature is 2^1023, and the modulus is its cube less
-/// the padded hash.
-fn sign(sigstruct: &mut SigStruct) {
-    let hash = Sha256::digest(sigstruct.signed_parts().concat());
-    let info = b"\x00\x30\x31\x30\x0d\x06\x09\x60\x86\x48\x01\x65\x03\x04\x02\x01\x05\x00\x04\x20";
-    let padded = [&[0, 1][..], &[0xff; 330], info, &hash].concat();
-    let mut carry = true;
-    for (byte, padded) in sigstruct.modulus.iter_mut().zip(padded.iter().rev()) {
-        (*byte, carry) = (!padded).overflowing_add(carry.into());
-    }
-    sigstruct.modulus[383] &= 0x1f;
-    sigstruct.signature[127] = 0x80;
-    sigstruct.q2[0] = 1;
 }
 
 extern "C" fn on_signal(signal: i32, _: *mut libc::siginfo_t, context: *mut libc::ucontext_t) {
@@ -120,11 +90,7 @@ pub fn word_set_by_timer() -> u64 {
 
 impl Enclave {
     pub fn new(mode: Mode, base: u64) -> Self {
-        let device = File::options()
-            .read(true)
-            .write(true)
-            .open(ioctl::ENCLAVE_DEVICE)
-            .unwrap();
+        let device = open(ioctl::ENCLAVE_DEVICE);
         let attributes = Attributes {
             flags: Attributes::MODE64BIT,
             xfrm: Attributes::XFRM_LEGACY,
@@ -136,32 +102,16 @@ impl Enclave {
             attributes,
             ..Secs::new_zeroed()
         };
-        control(
-            &device,
-            ioctl::ENCLAVE_CREATE,
-            &mut EnclaveCreate {
-                src: &raw const secs as u64,
-            },
-        );
+        let mut builder = Builder::create(&device, &secs);
         if mode == Mode::Privileged {
             let mut wishes = EnclaveConfigure {
                 buffer: SHARED.0.as_ptr() as u64,
                 buffer_size: 4096,
                 ..Default::default()
             };
-            control(&device, ioctl::ENCLAVE_CONFIGURE, &mut wishes);
+            control(&device, ioctl::ENCLAVE_CONFIGURE, &mut wishes).unwrap();
         }
 
-        let mut hash = Sha256::new();
-        hash.update(
-            [
-                &b"ECREATE\0"[..],
-                &1u32.to_le_bytes(),
-                &SIZE.to_le_bytes(),
-                &[0; 44],
-            ]
-            .concat(),
-        );
         let tcs = Tcs {
             ossa: SSA_OFFSET,
             nssa: 1,
@@ -184,67 +134,22 @@ impl Enclave {
             (TABLE_OFFSET, data, &[]),
         ];
         for (offset, secinfo, content) in pages {
-            let mut page = Page([0; 4096]);
-            page.0[..content.len()].copy_from_slice(content);
-            let (src, info) = (page.0.as_ptr() as u64, &raw const secinfo as u64);
-            let mut request = EnclaveAddPages {
-                src,
-                offset,
-                length: 4096,
-                secinfo: info,
-                flags: 0,
-                count: 0,
-            };
-            control(&device, ioctl::ENCLAVE_ADD_PAGES, &mut request);
-            hash.update(
-                [
-                    &b"EADD\0\0\0\0"[..],
-                    &offset.to_le_bytes(),
-                    &secinfo.as_bytes()[..48],
-                ]
-                .concat(),
-            );
+            builder.add(offset, secinfo, content);
         }
-
-        let mut sigstruct = SigStruct {
-            header: SigStruct::HEADER,
-            header2: SigStruct::HEADER2,
-            exponent: SigStruct::EXPONENT,
-            sw_defined: Pins {
-                mode: Some(mode),
-                ..Pins::default()
-            }
-            .to_sw_defined(),
-            enclave_hash: hash.finalize().into(),
-            ..SigStruct::new_zeroed()
+        let pins = Pins {
+            mode: Some(mode),
+            ..Pins::default()
         };
-        sign(&mut sigstruct);
-        control(
-            &device,
-            ioctl::ENCLAVE_INIT,
-            &mut EnclaveInit {
-                sigstruct: &raw const sigstruct as u64,
-            },
-        );
+        builder.init(pins.to_sw_defined()).unwrap();
         let (address, rights) = (
             (base + TCS_OFFSET) as *mut libc::c_void,
             libc::PROT_READ | libc::PROT_WRITE,
         );
         let flags = libc::MAP_SHARED | libc::MAP_FIXED_NOREPLACE;
+        let (size, file) = (SIZE as usize / 2, device.as_raw_fd());
         // SAFETY: the mapping replaces nothing.
-        assert_eq!(
-            unsafe {
-                libc::mmap(
-                    address,
-                    SIZE as usize / 2,
-                    rights,
-                    flags,
-                    device.as_raw_fd(),
-                    0,
-                )
-            },
-            address
-        );
+        let start = unsafe { libc::mmap(address, size, rights, flags, file, 0) };
+        assert_eq!(start, address);
         Self {
             base,
             _device: device,

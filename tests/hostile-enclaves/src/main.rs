@@ -4,30 +4,16 @@
 mod enclave;
 mod payload;
 
-use std::fs::File;
-
-use motte_abi::ioctl;
 use motte_abi::launch::{IMAGE_BASE, PHYSICAL_BASE};
 use motte_abi::settings::Mode;
-use motte_abi::status::Status;
 use motte_abi::x86::vector::{DB, GP, PF, UD};
-use zerocopy::FromZeros;
+use motte_bare_enclave::monitor_status as status;
 
 use enclave::Outcome::{self, Faulted, Returned};
 use enclave::{BASE, Enclave, SECRET, SECRET_OFFSET, TCS_OFFSET, word_set_by_timer};
 use payload::*;
 
 const NEIGHBOUR: u64 = 0x2000_0000;
-
-fn status() -> Status {
-    let mut status = Status::new_zeroed();
-    enclave::control(
-        &File::open(ioctl::CONTROL_DEVICE).unwrap(),
-        ioctl::STATUS,
-        &mut status,
-    );
-    status
-}
 
 /// Each deed gets an enclave of its own.
 #[track_caller]
