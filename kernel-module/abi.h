@@ -29,7 +29,9 @@
 #define MOTTE_SGX_PAGE_TCS		1
 #define MOTTE_SGX_PAGE_REG		2
 #define MOTTE_SGX_PAGE_TRIM		4
-#define MOTTE_SGX_SIGSTRUCT_SIZE	1808
+
+#define MOTTE_PINS_RESIDENT		0x4d010010
+#define MOTTE_PINS_RESIDENT_MASK	0xffff0010
 
 enum motte_mode {
 	MOTTE_MODE_GUEST_USER = 1,
@@ -170,18 +172,11 @@ struct motte_status {
 	__u8 opaque2[392];
 };
 
-struct motte_settings {
-	__u8 opaque[3];
-	__u8 resident;
-};
-
 struct motte_enclave_status {
 	__u32 pid;
 	__u32 init_error;
 	__u64 base;
-	__u8 opaque1[32];
-	struct motte_settings settings;
-	__u8 opaque2[140];
+	__u8 opaque[176];
 };
 
 struct motte_log_chunk {
@@ -196,6 +191,12 @@ struct motte_secs {
 	__u8 opaque1[32];
 	__u64 attributes;
 	__u8 opaque2[4040];
+};
+
+struct motte_sigstruct {
+	__u8 opaque1[40];
+	__u32 sw_defined;
+	__u8 opaque2[1764];
 };
 
 struct motte_sec_info {

@@ -70,40 +70,31 @@ static int create(struct motte_enclave *enclave, void __user *argument)
 	return error;
 }
 
-/* Only EINIT says for certain whether the signer wants the enclave resident. */
-static int einit(struct motte_enclave *enclave, void *sigstruct)
+static int einit(struct motte_enclave *enclave, const struct motte_sigstruct *sigstruct)
 {
-	struct motte_enclave_status status;
+	bool is_resident = (sigstruct->sw_defined & MOTTE_PINS_RESIDENT_MASK) == MOTTE_PINS_RESIDENT;
+	int error = is_resident ? motte_pages_pin(enclave) : 0;
 	u64 result;
-	int error;
 
-	while ((result = motte_request(MOTTE_CALL_INIT, enclave->secs, __pa(sigstruct),
-				       enclave->mode | enclave->host_memory << 8)) ==
-	       MOTTE_SGX_RESIDENT) {
-		error = motte_pages_pin(enclave);
-		if (error)
-			return error;
-	}
+	if (error)
+		return error;
+	result = motte_request(MOTTE_CALL_INIT, enclave->secs, __pa(sigstruct),
+			       enclave->mode | enclave->host_memory << 8);
 	if (result >= MOTTE_ERROR_INVALID)
 		return -EIO;
 	enclave->init_error = result;
-	if (result)
-		return -EPERM;
-	error = motte_enclave_describe(enclave, &status);
-	if (!error && status.settings.resident && !enclave->resident)
-		error = motte_pages_pin(enclave);
-	enclave->initialized = !error;
-	return error;
+	enclave->initialized = !result;
+	return result ? -EPERM : 0;
 }
 
 static int init(struct motte_enclave *enclave, void __user *argument)
 {
-	void *sigstruct;
+	struct motte_sigstruct *sigstruct;
 	int error;
 
 	if (enclave->attributes & MOTTE_SGX_PROVISION_KEY && !enclave->may_provision)
 		return -EACCES;
-	sigstruct = copy_operand(argument, MOTTE_SGX_SIGSTRUCT_SIZE);
+	sigstruct = copy_operand(argument, sizeof(*sigstruct));
 	if (IS_ERR(sigstruct))
 		return PTR_ERR(sigstruct);
 	mutex_lock(&enclave->pages_lock);

@@ -68,6 +68,24 @@ void motte_epc_classify(struct motte_page *page)
 	spin_unlock(&lock);
 }
 
+static bool can_spare_one(void)
+{
+	return evictable_count + free_count > LEAST_EVICTABLE;
+}
+
+/* Keeps a page in the EPC until it is classified again, if paging can do without its frame. */
+bool motte_epc_keep(struct motte_page *page)
+{
+	bool kept;
+
+	spin_lock(&lock);
+	kept = can_spare_one() || !evictable[PHYS_PFN(page->frame - epc_start)];
+	if (kept)
+		set_evictable(page->frame, NULL);
+	spin_unlock(&lock);
+	return kept;
+}
+
 /* Moves the hand past the next page, and returns that if it is `wanted`'s. */
 static struct motte_page *next_of(struct motte_enclave *wanted)
 {
@@ -130,21 +148,19 @@ static int evict_some(struct motte_enclave *locked)
 phys_addr_t motte_epc_take(struct motte_enclave *locked, bool for_good)
 {
 	phys_addr_t frame = 0;
-	int failures = 0;
+	u32 failures = 0;
 	bool is_full;
 
 	for (;;) {
 		spin_lock(&lock);
-		is_full = !evictable_count ||
-			  (for_good && evictable_count + free_count <= LEAST_EVICTABLE);
-		if (free_count && !(is_full && evictable_count))
+		/* One enclave's memory limit must not fail another's request, so every page is tried. */
+		is_full = (for_good && !can_spare_one()) || (!free_count && failures >= evictable_count);
+		if (free_count && !is_full)
 			frame = epc_start + PFN_PHYS(free_pages_stack[--free_count]);
 		spin_unlock(&lock);
 		if (frame || is_full || fatal_signal_pending(current))
 			return frame;
-		/* One enclave's memory limit should not fail another's request. */
-		if (evict_some(locked) && ++failures > LEAST_EVICTABLE)
-			return 0;
+		failures += !!evict_some(locked);
 		cond_resched();
 	}
 }

@@ -42,14 +42,15 @@ static int retype(struct motte_page *page, struct change *change)
 		return -EINVAL;
 	if (change->value == MOTTE_SGX_PAGE_TCS && ~page->access & tcs_access)
 		return -EPERM;
+	if (change->value == MOTTE_SGX_PAGE_TCS && !motte_epc_keep(page))
+		return -ENOMEM;
 	error = ask(page, MOTTE_CALL_RETYPE, change);
-	if (error)
-		return error;
-	page->type = change->value;
+	if (!error)
+		page->type = change->value;
 	if (page->type == MOTTE_SGX_PAGE_TCS)
 		page->access = tcs_access;
 	motte_epc_classify(page);
-	return 0;
+	return error;
 }
 
 static int remove_trimmed(struct motte_page *page)

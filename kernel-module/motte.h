@@ -110,6 +110,7 @@ phys_addr_t motte_epc_take(struct motte_enclave *locked, bool for_good);
 void motte_epc_return(phys_addr_t frame);
 void motte_epc_remove(phys_addr_t frame);
 void motte_epc_classify(struct motte_page *page);
+bool motte_epc_keep(struct motte_page *page);
 
 /* enclave.c */
 extern struct miscdevice motte_enclave_device;

@@ -208,16 +208,15 @@ struct motte_page *motte_page_load(struct motte_enclave *enclave, pgoff_t index)
 	return error ? ERR_PTR(error) : page;
 }
 
-/* Brings every page in for good. */
-int motte_pages_pin(struct motte_enclave *enclave)
+static int pin_all(struct motte_enclave *enclave)
 {
 	struct motte_page *page;
 	unsigned long index;
 
-	enclave->resident = true;
+	/* These first, or they would be evicted to make room for the others. */
 	xa_for_each(&enclave->pages, index, page) {
-		if (page->frame)
-			motte_epc_classify(page);
+		if (page->frame && !motte_epc_keep(page))
+			return -ENOMEM;
 	}
 	xa_for_each(&enclave->pages, index, page) {
 		page = motte_page_load(enclave, index);
@@ -226,6 +225,27 @@ int motte_pages_pin(struct motte_enclave *enclave)
 		cond_resched();
 	}
 	return 0;
+}
+
+/* Brings every page in for good, or none. */
+int motte_pages_pin(struct motte_enclave *enclave)
+{
+	struct motte_page *page;
+	unsigned long index;
+	int error;
+
+	if (enclave->resident)
+		return 0;
+	enclave->resident = true;
+	error = pin_all(enclave);
+	if (!error)
+		return 0;
+	enclave->resident = false;
+	xa_for_each(&enclave->pages, index, page) {
+		if (page->frame)
+			motte_epc_classify(page);
+	}
+	return error;
 }
 
 /* For a page in the EPC. */

@@ -117,10 +117,9 @@ fn the_header_agrees() {
             status::EnclaveStatus,
             pid,
             init_error,
-            base,
-            settings
+            base
         ),
-        layout!("settings", settings::ReportedSettings, resident),
+        layout!("sigstruct", sgx::SigStruct, sw_defined),
         layout!("log_chunk", status::LogChunk, position, length, text),
         layout!("secs", sgx::Secs, size, base, attributes),
         layout!("sec_info", sgx::SecInfo, flags, reserved),
@@ -201,7 +200,7 @@ fn the_header_agrees() {
             "SGX_PROVISION_KEY" = sgx::Attributes::PROVISION_KEY,
             "SGX_PAGE_TCS" = sgx::PageType::Tcs,
             "SGX_PAGE_REG" = sgx::PageType::Reg,
-            "SGX_SIGSTRUCT_SIZE" = size_of::<sgx::SigStruct>(),
+            "PINS_RESIDENT" = settings::Pins { resident: true, ..Default::default() }.to_sw_defined(),
             "IOC_LAUNCH" = ioctl::LAUNCH,
             "IOC_UNLOAD" = ioctl::UNLOAD,
             "IOC_STATUS" = ioctl::STATUS,

@@ -47,7 +47,7 @@ impl Shape {
 pub(crate) enum Phase {
     Building = 0,
     Initialized = 1,
-    /// A page table is gone, or a page of a resident enclave, so the rest can only be removed.
+    /// A page table is gone, or a page that had to stay, so the rest can only be removed.
     Dismantled = 2,
 }
 

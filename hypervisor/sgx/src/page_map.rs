@@ -53,7 +53,11 @@ impl<'a> Enclave<'a> {
 
     #[inline]
     pub fn page_at(self, offset: u64) -> Option<EpcPage<'a>> {
-        self.below(self.walk(offset).0)
+        match self.walk(offset) {
+            (leaf, 0) => self.below(leaf),
+            // The entry may have got a table by now.
+            _ => None,
+        }
     }
 
     fn leaf(self, frame: u64, rights: Rights) -> u64 {

@@ -50,8 +50,9 @@ impl Sgx<'_> {
             return Ok(());
         }
         enclave.revoke(page, state, || {
-            // Otherwise Linux could take a page and watch for the fault.
-            if enclave.is_resident() && !(state.is(Kind::Trim) && state.is_settled()) {
+            // Otherwise Linux could take a page of a resident enclave and watch for the fault.
+            let may_be_resident = enclave.is_resident() || enclave.is(Phase::Building);
+            if may_be_resident && !(state.is(Kind::Trim) && state.is_settled()) {
                 enclave.advance(Phase::Dismantled);
             }
             enclave.disown(page, 0);

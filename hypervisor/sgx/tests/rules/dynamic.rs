@@ -201,6 +201,15 @@ fn linux_cannot_make_a_resident_enclave_fault() {
 }
 
 #[test]
+fn an_enclave_that_lost_a_page_is_not_initialized() {
+    let rig = Rig::new();
+    let enclave = rig.build(&secs());
+    rig.sgx.eremove(enclave.at(DATA)).unwrap();
+    let sigstruct = enclave.sigstruct(Default::default());
+    assert_eq!(enclave.init(&sigstruct), Err(Failure::INVALID));
+}
+
+#[test]
 fn a_resident_enclave_gives_up_the_pages_that_it_chooses() {
     let rig = Rig::new();
     let enclave = rig.resident();

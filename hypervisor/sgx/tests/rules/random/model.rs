@@ -175,7 +175,8 @@ impl Model {
         let enclave = self.enclaves.get_mut(&secs)?;
         if let Some(address) = enclave.address_of(frame) {
             let page = enclave.pages.remove(&address)?;
-            enclave.dismantled |= enclave.resident && !page.is(PageType::Trim);
+            enclave.dismantled |=
+                !enclave.initialized || enclave.resident && !page.is(PageType::Trim);
             return need(enclave.threads.is_empty());
         }
         need(enclave.pages.values().all(|page| page.place.is_err()))?;
