@@ -40,6 +40,11 @@ load_probe() {
     [ -e /dev/motte-probe ] || insmod "probe/$MOTTE_VM_KERNEL/probe.ko"
 }
 
+load_hypercall_probe() {
+    load_probe
+    [ -e /dev/motte-hypercalls ] || insmod "probe/$MOTTE_VM_KERNEL/hypercall_probe.ko"
+}
+
 # Launches the monitor as this boot does. A second launch cannot be an attested one.
 launch_again() {
     # shellcheck disable=SC2086 # a list of options

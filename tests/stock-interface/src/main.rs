@@ -3,10 +3,13 @@
 
 mod cpuid;
 mod enclave;
+mod evicted;
 mod faults;
 mod host_tables;
+mod kernel;
 mod loading;
 mod occlum;
+mod random;
 mod vdso;
 
 use std::process::ExitCode;
@@ -14,7 +17,9 @@ use std::process::ExitCode;
 fn main() -> ExitCode {
     let parts: Vec<String> = std::env::args().skip(1).collect();
     if parts.is_empty() {
-        eprintln!("usage: stock-interface cpuid|loading|faults|occlum|quote|host-tables...");
+        eprintln!(
+            "usage: stock-interface cpuid|loading|faults|occlum|quote|host-tables|evicted|random..."
+        );
         return ExitCode::from(2);
     }
     for part in parts {
@@ -25,6 +30,8 @@ fn main() -> ExitCode {
             "occlum" => occlum::check(),
             "quote" => occlum::print_quote(),
             "host-tables" => host_tables::check(),
+            "evicted" => evicted::check(),
+            "random" => random::check(),
             _ => panic!("there is no part '{part}'"),
         }
     }
