@@ -12,6 +12,12 @@
 #define MOTTE_PHYSICAL_BASE	0xffff808000000000ULL
 #define MOTTE_REGION_ALIGN	0x200000ULL
 #define MOTTE_MAX_RAM_RANGES	128
+#define MOTTE_MAX_IOMMUS	128
+#define MOTTE_MAX_CHIPSET_FUNCTIONS 2048
+#define MOTTE_MAX_MAILBOXES	64
+#define MOTTE_IOMMU_BASE	0xffff800040000000ULL
+#define MOTTE_IOMMU_SPAN	0x200000ULL
+#define MOTTE_ENCRYPTION_OFF	(1U << 2)
 #define MOTTE_MAX_BUFFER_SIZE	(1ULL << 30)
 #define MOTTE_ADD_BATCH		16
 #define MOTTE_CPUID_LEAF	0x4000ff00
@@ -49,6 +55,12 @@ enum motte_step {
 	MOTTE_STEP_START = 2,
 	MOTTE_STEP_READ_LOG = 3,
 	MOTTE_STEP_MEASURE = 4,
+	MOTTE_STEP_RELEASE = 5,
+};
+
+enum motte_iommu_kind {
+	MOTTE_IOMMU_KIND_AMD = 1,
+	MOTTE_IOMMU_KIND_INTEL = 2,
 };
 
 /* Those that the loader finds itself. */
@@ -59,6 +71,7 @@ enum motte_refusal {
 	MOTTE_REFUSAL_MACHINE_TOO_LARGE = 18,
 	MOTTE_REFUSAL_KERNEL_FEATURE = 19,
 	MOTTE_REFUSAL_ENTRY_FAILED = 20,
+	MOTTE_REFUSAL_BAD_IOMMU_TABLE = 25,
 	MOTTE_REFUSAL_TPM_BUSY = 41,
 	MOTTE_REFUSAL_TPM_FAILED = 45,
 };
@@ -104,7 +117,9 @@ struct motte_range {
 };
 
 struct motte_config {
-	__u8 opaque[64];
+	__u32 modes;
+	__u32 flags;
+	__u8 reserved[56];
 };
 
 struct motte_image_header {
@@ -125,6 +140,28 @@ struct motte_power_ports {
 	__u32 reserved;
 };
 
+struct motte_iommu {
+	struct motte_range registers;
+	__u32 segment;
+	__u32 flags;
+};
+
+struct motte_chipset_function {
+	__u64 page;
+	__u32 segment;
+	__u32 id;
+};
+
+struct motte_devices {
+	__u32 iommu_kind;
+	__u32 iommu_count;
+	__u32 chipset_count;
+	__u32 mailbox_count;
+	struct motte_iommu iommus[MOTTE_MAX_IOMMUS];
+	struct motte_chipset_function chipset[MOTTE_MAX_CHIPSET_FUNCTIONS];
+	struct motte_range mailboxes[MOTTE_MAX_MAILBOXES];
+};
+
 struct motte_parameters {
 	struct motte_config config;
 	struct motte_range region;
@@ -134,6 +171,8 @@ struct motte_parameters {
 	__u32 physical_address_bits;
 	__u64 ram_count;
 	struct motte_range ram[MOTTE_MAX_RAM_RANGES];
+	__u64 encryption_bit;
+	struct motte_devices devices;
 };
 
 struct motte_tpm_exchange {

@@ -3,21 +3,24 @@
  * The monitor's image in the reserved region, and the calls into it.
  *
  * A module cannot make an executable mapping, so calls go through a page table of our own,
- * which has the kernel's mappings, the image and the region.
+ * which has the kernel's mappings, the image, the region and the IOMMUs' registers.
  */
 #include <crypto/sha2.h>
-#include <linux/io.h>
+#include <linux/slab.h>
 #include <linux/uaccess.h>
+#include <asm/smp.h>
 #include <asm/tlbflush.h>
 
 #include "motte.h"
 
-/* Of the copy that runs, before it has run. */
+/* Of the image, before it has run. */
 u8 motte_image_digest[SHA256_DIGEST_SIZE];
 
 static LIST_HEAD(tables);
 static u64 *root;
+/* In our table only. NULL until the image is there. */
 static void *image;
+static u64 encryption_bit;
 static u64 (*entry)(u64 step, u64 argument);
 
 /* Two pages, because with page-table isolation bit 12 of CR3 means "user". */
@@ -62,11 +65,16 @@ static int map(u64 *level4, u64 address, u64 frame, u64 size, int level, u64 bit
 	return 0;
 }
 
-static int build_table(const struct motte_image_header *header, struct motte_range region)
+static int build_table(const struct motte_image_header *header,
+		       const struct motte_parameters *parameters)
 {
+	const struct motte_devices *devices = &parameters->devices;
+	const struct motte_range region = parameters->region;
+	const u64 start = region.start | encryption_bit;
 	const u64 data = _PAGE_RW | (_PAGE_NX & __supported_pte_mask);
 	const u64 window = MOTTE_PHYSICAL_BASE + region.start;
 	u64 *level4, *link;
+	int error, i;
 
 	level4 = root = new_table();
 	if (!root)
@@ -85,10 +93,15 @@ static int build_table(const struct motte_image_header *header, struct motte_ran
 		if (*link)
 			return MOTTE_REFUSAL_MACHINE_TOO_LARGE;
 
-	return map(level4, MOTTE_IMAGE_BASE, region.start, header->text_end, 1, 0) ?:
-	       map(level4, MOTTE_IMAGE_BASE + header->text_end, region.start + header->text_end,
-		   header->memory_end - header->text_end, 1, data) ?:
-	       map(level4, window, region.start, region.size, 2, data | _PAGE_PSE);
+	error = map(level4, MOTTE_IMAGE_BASE, start, header->text_end, 1, 0) ?:
+		map(level4, MOTTE_IMAGE_BASE + header->text_end, start + header->text_end,
+		    header->memory_end - header->text_end, 1, data) ?:
+		map(level4, window, start, region.size, 2, data | _PAGE_PSE);
+	for (i = 0; !error && i < devices->iommu_count; i++)
+		error = map(level4, MOTTE_IOMMU_BASE + i * MOTTE_IOMMU_SPAN,
+			    devices->iommus[i].registers.start, devices->iommus[i].registers.size, 1,
+			    data | _PAGE_PCD | _PAGE_PWT);
+	return error;
 }
 
 static bool is_image(const struct motte_image_header *header, u64 size)
@@ -100,42 +113,6 @@ static bool is_image(const struct motte_image_header *header, u64 size)
 	       header->memory_end <= MOTTE_IMAGE_SPAN;
 }
 
-/* Returns a negative errno or a refusal. Either way, motte_image_release() cleans up. */
-int motte_image_load(const struct motte_launch *launch)
-{
-	const struct motte_image_header *header;
-
-	if (launch->image_size > MOTTE_IMAGE_SPAN)
-		return MOTTE_REFUSAL_BAD_IMAGE;
-	header = image = memremap(launch->region.start, MOTTE_IMAGE_SPAN, MEMREMAP_WB);
-	if (!image)
-		return -ENOMEM;
-	memset(image, 0, MOTTE_IMAGE_SPAN);
-	if (copy_from_user(image, u64_to_user_ptr(launch->image), launch->image_size))
-		return -EFAULT;
-	if (!is_image(header, launch->image_size))
-		return MOTTE_REFUSAL_BAD_IMAGE;
-	sha256(image, launch->image_size, motte_image_digest);
-	entry = (void *)(MOTTE_IMAGE_BASE + header->entry);
-	return build_table(header, launch->region);
-}
-
-/* With no CPU under the monitor. A refused launch may have left keys in the image's data. */
-void motte_image_release(void)
-{
-	struct page *page, *next;
-
-	if (image) {
-		memzero_explicit(image, MOTTE_IMAGE_SPAN);
-		memunmap(image);
-		image = NULL;
-	}
-	list_for_each_entry_safe(page, next, &tables, lru) {
-		list_del(&page->lru);
-		__free_pages(page, TABLE_ORDER);
-	}
-}
-
 static unsigned long switch_table(unsigned long cr3)
 {
 	unsigned long previous = __read_cr3();
@@ -143,6 +120,72 @@ static unsigned long switch_table(unsigned long cr3)
 	write_cr3(cr3);
 	__flush_tlb_all();
 	return previous;
+}
+
+/* Fills the image's span with `size` bytes and then zeros, through the mapping that runs it. */
+static void overwrite_image(const void *bytes, u64 size)
+{
+	unsigned long flags, cr3;
+
+	local_irq_save(flags);
+	cr3 = switch_table(__pa(root));
+	memzero_explicit(image, MOTTE_IMAGE_SPAN);
+	if (size)
+		memcpy(image, bytes, size);
+	switch_table(cr3);
+	local_irq_restore(flags);
+}
+
+/*
+ * To a cache, a page with SME's bit and without it are two pages. A dirty line of the old one
+ * would later be written over the new one.
+ */
+static void change_encryption(void)
+{
+	if (encryption_bit)
+		wbinvd_on_all_cpus();
+}
+
+/* Returns a negative errno or a refusal. Either way, motte_image_release() cleans up. */
+int motte_image_load(const struct motte_launch *launch, const struct motte_parameters *parameters)
+{
+	struct motte_image_header *header;
+	int error = MOTTE_REFUSAL_BAD_IMAGE;
+
+	if (launch->image_size < sizeof(*header) || launch->image_size > MOTTE_IMAGE_SPAN)
+		return error;
+	header = vmemdup_user(u64_to_user_ptr(launch->image), launch->image_size);
+	if (IS_ERR(header))
+		return PTR_ERR(header);
+	encryption_bit = parameters->encryption_bit;
+	if (is_image(header, launch->image_size))
+		error = build_table(header, parameters);
+	if (!error) {
+		sha256((void *)header, launch->image_size, motte_image_digest);
+		entry = (void *)(MOTTE_IMAGE_BASE + header->entry);
+		image = (void *)(MOTTE_PHYSICAL_BASE + parameters->region.start);
+		change_encryption();
+		overwrite_image(header, launch->image_size);
+	}
+	kvfree(header);
+	return error;
+}
+
+/* With no CPU under the monitor. */
+void motte_image_release(void)
+{
+	struct page *page, *next;
+
+	if (image) {
+		motte_image_call(MOTTE_STEP_RELEASE, 0);
+		overwrite_image(NULL, 0);
+		change_encryption();
+		image = NULL;
+	}
+	list_for_each_entry_safe(page, next, &tables, lru) {
+		list_del(&page->lru);
+		__free_pages(page, TABLE_ORDER);
+	}
 }
 
 u64 motte_image_call(enum motte_step step, u64 argument)

@@ -141,7 +141,7 @@ int motte_launch(const struct motte_launch *launch)
 		return -EEXIST;
 	if (has_left_for_good)
 		return -ESHUTDOWN;
-	parameters = kzalloc(sizeof(*parameters), GFP_KERNEL);
+	parameters = kvzalloc(sizeof(*parameters), GFP_KERNEL);
 	if (!parameters)
 		return -ENOMEM;
 	parameters->config = launch->config;
@@ -150,9 +150,9 @@ int motte_launch(const struct motte_launch *launch)
 	memset(&motte_refusal_log, 0, sizeof(motte_refusal_log));
 
 	cpu_hotplug_disable();
-	error = motte_describe_machine(parameters) ?: motte_image_load(launch) ?:
+	error = motte_describe_machine(parameters) ?: motte_image_load(launch, parameters) ?:
 		start_monitor(launch, parameters);
-	kfree(parameters);
+	kvfree(parameters);
 	motte_refusal = max(error, 0);
 	if (error) {
 		motte_image_release();

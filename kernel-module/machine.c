@@ -43,6 +43,19 @@ static bool uses_unsupported_feature(void)
 	return sme_get_me_mask();
 }
 
+/* The loader must know it to place the image. The monitor checks it, and reports its own view. */
+static u64 encryption_bit(const struct motte_config *config)
+{
+	const u32 leaf = 0x8000001f;
+	u64 syscfg;
+
+	if (config->flags & MOTTE_ENCRYPTION_OFF || cpuid_eax(0x80000000) < leaf ||
+	    !(cpuid_eax(leaf) & 1))
+		return 0;
+	rdmsrl(MSR_AMD64_SYSCFG, syscfg);
+	return syscfg & MSR_AMD64_SYSCFG_MEM_ENCRYPT ? BIT_ULL(cpuid_ebx(leaf) & 0x3f) : 0;
+}
+
 static int add_ram(struct resource *resource, void *context)
 {
 	struct motte_parameters *parameters = context;
@@ -75,8 +88,9 @@ int motte_describe_machine(struct motte_parameters *parameters)
 	motte_describe_power(&parameters->power);
 	parameters->cpus = num_online_cpus();
 	parameters->physical_address_bits = boot_cpu_data.x86_phys_bits;
+	parameters->encryption_bit = encryption_bit(&parameters->config);
 	if (walk_iomem_res_desc(IORES_DESC_NONE, IORESOURCE_SYSTEM_RAM | IORESOURCE_BUSY, 0, U64_MAX,
 				parameters, add_ram))
 		return MOTTE_REFUSAL_MACHINE_TOO_LARGE;
-	return 0;
+	return motte_describe_devices(&parameters->devices);
 }

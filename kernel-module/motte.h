@@ -29,7 +29,7 @@ u64 motte_request(enum motte_call call, u64 first, u64 second, u64 third);
 
 /* image.c */
 extern u8 motte_image_digest[32];
-int motte_image_load(const struct motte_launch *launch);
+int motte_image_load(const struct motte_launch *launch, const struct motte_parameters *parameters);
 void motte_image_release(void);
 u64 motte_image_call(enum motte_step step, u64 argument);
 void motte_image_leave(void);
@@ -40,6 +40,9 @@ int motte_describe_machine(struct motte_parameters *parameters);
 /* power.c */
 void motte_describe_power(struct motte_power_ports *ports);
 bool motte_firmware_lists_other_cpus(void);
+
+/* devices.c */
+int motte_describe_devices(struct motte_devices *devices);
 
 /* tpm.c */
 int motte_measure(const struct motte_launch *launch);

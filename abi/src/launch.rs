@@ -2,6 +2,7 @@
 
 use crate::PAGE_SIZE;
 use crate::attestation::PublicKey;
+use crate::devices::Devices;
 use crate::sgx::Measurement;
 
 /// The reserved region starts and ends on a multiple of this.
@@ -24,7 +25,7 @@ pub const MAX_RAM_RANGES: usize = 128;
 /// What to reserve beside an EPC of `epc` bytes. The monitor takes what it needs from the
 /// start of the region, and the EPC follows.
 pub const fn monitor_size(cpus: u32, epc: u64) -> u64 {
-    const FIXED: u64 = 8 << 20;
+    const FIXED: u64 = 16 << 20;
     const PER_CPU: u64 = 1 << 20;
     const PER_PAGE: u64 = 24;
     (FIXED + cpus as u64 * PER_CPU + epc / PAGE_SIZE as u64 * PER_PAGE)
@@ -43,7 +44,7 @@ crate::plain_data! {
     pub struct Config: 64 {
         /// A set of [`Mode::bit`](crate::settings::Mode::bit).
         pub modes: u32,
-        /// [`Config::DEVELOPMENT`].
+        /// [`Config::DEVELOPMENT`] and [`Encryption::flags`].
         pub flags: u32,
         /// Zero.
         pub reserved: [u8; 56],
@@ -72,7 +73,7 @@ crate::plain_data! {
     }
 
     /// What the loader tells the monitor about the machine.
-    pub struct Parameters: 2168 {
+    pub struct Parameters: 39056 {
         pub config: Config,
         pub region: Range,
         pub power: PowerPorts,
@@ -83,6 +84,9 @@ crate::plain_data! {
         pub ram_count: u64,
         /// Linux's RAM, in ascending order.
         pub ram: [Range; MAX_RAM_RANGES],
+        /// SME's bit of a physical address, if the loader maps the region with it. Otherwise 0.
+        pub encryption_bit: u64,
+        pub devices: Devices,
     }
 
     /// Carries the TPM's commands out of the monitor, and its responses in.
@@ -101,6 +105,32 @@ crate::plain_data! {
 impl Config {
     /// Launch even though a protection is missing. Nothing secret belongs on such a machine.
     pub const DEVELOPMENT: u32 = 1;
+
+    pub const fn flags(development: bool, encryption: Encryption) -> u32 {
+        let development = if development { Self::DEVELOPMENT } else { 0 };
+        development | encryption.flags()
+    }
+}
+
+crate::numbered! {
+    /// Whether the monitor's memory and the EPC are to be encrypted.
+    pub enum Encryption: u32 {
+        /// If the machine can.
+        Auto = 0 => "auto",
+        Require = 1 => "require",
+        Off = 2 => "off",
+    }
+}
+
+impl Encryption {
+    pub const fn flags(self) -> u32 {
+        (self as u32) << 1
+    }
+
+    /// `None` for flags of which this release does not know all.
+    pub const fn from_flags(flags: u32) -> Option<Self> {
+        Self::from_number(flags >> 1)
+    }
 }
 
 impl Range {
@@ -111,12 +141,17 @@ impl Range {
     pub const fn contains(self, address: u64) -> bool {
         address.wrapping_sub(self.start) < self.size
     }
+
+    pub fn pages(self) -> impl Iterator<Item = u64> {
+        (self.start..self.end()).step_by(PAGE_SIZE)
+    }
 }
 
 crate::numbered! {
     /// Why the loader calls the image's entry, always with interrupts off.
     pub enum Step: u64 {
-        /// On one CPU, with the address of the [`Parameters`]: builds the monitor's tables.
+        /// On one CPU, with the address of the [`Parameters`]: builds the monitor's tables,
+        /// and turns the IOMMUs on.
         Prepare = 1 => "PREPARE",
         /// On every CPU, with its number from 0: returns as the primary VM.
         Start = 2 => "START",
@@ -125,6 +160,9 @@ crate::numbered! {
         /// Between `Prepare` and `Start`, on one CPU, with the address of a [`TpmExchange`], until
         /// that holds no command: records the launch and makes the keys.
         Measure = 4 => "MEASURE",
+        /// On one CPU, when none is under the monitor any more: wipes the keys of a launch that
+        /// failed, and turns the IOMMUs off.
+        Release = 5 => "RELEASE",
     }
 }
 
@@ -148,10 +186,15 @@ crate::numbered! {
         CpuOffline = 15 => "a CPU is offline and would stay outside the monitor; bring every CPU online, and boot without nosmt, maxcpus or nr_cpus",
         BadImage = 16 => "the monitor image is damaged or of another release; reinstall Motte",
         BadConfig = 17 => "the launch's settings are not ones that this monitor knows; use the `motte` command of the same release",
-        MachineTooLarge = 18 => "the machine has more than 1024 CPUs, 128 ranges of RAM or 64 TiB; use a smaller one",
+        MachineTooLarge = 18 => "the machine has more than 1024 CPUs, 128 ranges of RAM, 64 TiB, 128 IOMMUs or 2048 PCI functions in its chipset; use a smaller one",
         KernelFeature = 19 => "the kernel uses a feature that the monitor cannot follow; boot with mem_encrypt=off fred=off clearcpuid=invlpgb",
         EntryFailed = 20 => "the CPU rejected the state of the running kernel; report this with the output of `motte log`",
-        NeedsDevelopment = 21 => "the launch is not protected by a TPM and an IOMMU; pass --development to accept that",
+        NoIommu = 21 => "the firmware lists no IOMMU, or none for some PCI segment; enable IOMMU or VT-d in its settings, or pass --development to launch without one",
+        IommuInUse = 22 => "Linux or the firmware drives the IOMMU; boot with amd_iommu=off intel_iommu=off intremap=off, and with the firmware's pre-boot DMA protection off",
+        IommuTooOld = 23 => "an IOMMU lacks 1 GiB pages, queued invalidation or the command to invalidate all; use a newer machine, or pass --development",
+        IommuFailed = 24 => "an IOMMU did not carry out a command; reboot, or update the firmware",
+        BadIommuTable = 25 => "the firmware's IVRS or DMAR table is damaged; update the firmware, or disable the IOMMU in its settings and pass --development",
+        NoEncryption = 26 => "memory encryption is required, and neither SME nor TME covers the reserved memory; enable one in the firmware's settings, or pass --encryption auto",
         NoTpm = 40 => "Linux found no TPM 2.0; enable it in the firmware's settings, or pass --development to launch without one",
         TpmBusy = 41 => "the TPM is busy or out of room for keys and sessions; launch before anything else uses it, and reboot",
         TpmLockedOut = 42 => "the TPM is locked out after failed authorizations; wait, or run `tpm2_dictionarylockout --clear-lockout`, and reboot",

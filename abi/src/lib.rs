@@ -7,6 +7,7 @@ mod macros;
 
 pub mod attestation;
 pub mod call;
+pub mod devices;
 pub mod growth;
 pub mod hypercall;
 pub mod ioctl;

@@ -22,8 +22,8 @@ crate::plain_data! {
         pub asynchronous_exits: u64,
         /// Exits that mapped a page of `shared` host memory.
         pub host_page_faults: u64,
-        /// Times that Linux was caught touching protected memory. A burst within one
-        /// 2 MiB range can count once.
+        /// Times that Linux or a device was caught touching protected memory. A burst can
+        /// count once.
         pub blocked_accesses: u64,
         pub tlb_flushes: u64,
         pub reserved: [u64; 5],

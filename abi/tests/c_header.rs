@@ -5,7 +5,7 @@ use std::io::Write;
 use std::mem::offset_of;
 use std::process::{Command, Stdio};
 
-use motte_abi::{attestation, hypercall, ioctl, launch, leaf, settings, sgx, status};
+use motte_abi::{attestation, devices, hypercall, ioctl, launch, leaf, settings, sgx, status};
 
 const HEADER: &str = include_str!("../../kernel-module/abi.h");
 
@@ -72,7 +72,29 @@ fn the_header_agrees() {
             member as u64
         }),
         layout!("range", launch::Range, start, size),
-        layout!("config", launch::Config),
+        layout!("config", launch::Config, flags),
+        members("MOTTE_IOMMU_KIND_", devices::IommuKind::ALL, |&member| {
+            member as u64
+        }),
+        layout!("iommu", devices::Iommu, registers, segment, flags),
+        layout!(
+            "chipset_function",
+            devices::ChipsetFunction,
+            page,
+            segment,
+            id
+        ),
+        layout!(
+            "devices",
+            devices::Devices,
+            iommu_kind,
+            iommu_count,
+            chipset_count,
+            mailbox_count,
+            mailboxes,
+            iommus,
+            chipset
+        ),
         layout!(
             "image_header",
             launch::ImageHeader,
@@ -102,6 +124,8 @@ fn the_header_agrees() {
             cpus,
             physical_address_bits,
             ram_count,
+            encryption_bit,
+            devices,
             ram
         ),
         layout!(
@@ -184,6 +208,9 @@ fn the_header_agrees() {
             "IOC_EVIDENCE" = ioctl::EVIDENCE,
             "IOC_QUOTE" = ioctl::QUOTE,
             "IOC_RECEIPT" = ioctl::RECEIPT,
+            "IOMMU_BASE" = devices::IOMMU_BASE,
+            "IOMMU_SPAN" = devices::IOMMU_SPAN,
+            "ENCRYPTION_OFF" = launch::Encryption::Off.flags(),
             "IMAGE_BASE" = launch::IMAGE_BASE,
             "IMAGE_SPAN" = launch::IMAGE_SPAN,
             "PHYSICAL_BASE" = launch::PHYSICAL_BASE,

@@ -7,7 +7,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
 use motte_abi::attestation::NO_OWNER;
-use motte_abi::launch::{Config, IMAGE_SPAN, Range, Refusal};
+use motte_abi::launch::{Config, Encryption, IMAGE_SPAN, Range, Refusal};
 use motte_abi::settings::Mode;
 use motte_quoting::Monitor;
 use zerocopy::FromZeros;
@@ -17,13 +17,16 @@ use crate::attestation::files::read_public_key;
 use crate::control::Control;
 use crate::installation::Installation;
 use crate::size::Size;
-use crate::{mode, region};
+use crate::{encryption, mode, region};
 
 #[derive(clap::Args)]
 pub struct Options {
     /// Launch without the protection of a TPM and an IOMMU; not for secrets
     #[arg(long)]
     development: bool,
+    /// Encrypt the monitor's memory and the EPC: if the machine can, or else refuse, or not
+    #[arg(long, default_value = "auto", value_parser = encryption::parser())]
+    encryption: Encryption,
     /// The isolation modes that enclaves may use
     #[arg(long, value_name = "LIST", value_delimiter = ',', default_value = "gu,hu,p", value_parser = mode::parser())]
     modes: Vec<Mode>,
@@ -61,11 +64,7 @@ impl Options {
         let image = read_image(&path).with_context(|| format!("cannot read {}", path.display()))?;
         let config = Config {
             modes: mode::set(&self.modes),
-            flags: if self.development {
-                Config::DEVELOPMENT
-            } else {
-                0
-            },
+            flags: Config::flags(self.development, self.encryption),
             ..Config::new_zeroed()
         };
         control.launch(

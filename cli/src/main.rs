@@ -3,6 +3,7 @@
 mod attestation;
 mod control;
 mod doctor;
+mod encryption;
 mod exec;
 mod installation;
 mod launch;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt::Display;
 
 use motte_abi::attestation::{BOOT_PCRS, LaunchRecord, Protection};
-use motte_abi::launch::Config;
+use motte_abi::launch::Encryption;
 use motte_abi::settings::Mode;
 use motte_abi::sgx::{Attributes, Measurement, ReportBody, ReportData};
 use zerocopy::IntoBytes;
@@ -166,20 +166,23 @@ impl Checks {
         );
 
         // A setting that this release does not know could weaken anything.
-        let known = settings.flags & !Config::DEVELOPMENT == 0 && settings.reserved == [0; 12];
+        let encryption =
+            Encryption::from_flags(settings.flags).filter(|_| settings.reserved == [0; 12]);
         let modes = Mode::ALL
             .iter()
             .filter(|mode| settings.modes & mode.bit() != 0);
-        let unknown = if known {
-            ""
-        } else {
-            ", and settings of a later release"
-        };
+        let others = encryption.map_or("settings of a later release".into(), |setting| {
+            format!("encryption {setting}")
+        });
         self.add(
             Step::Configuration,
-            known && settings.modes == rules.mode_set(),
-            format!("modes {}", join(&rules.modes, ", ")),
-            format!("modes {}{unknown}", join(modes, ", ")),
+            encryption == Some(rules.encryption) && settings.modes == rules.mode_set(),
+            format!(
+                "modes {}, and encryption {}",
+                join(&rules.modes, ", "),
+                rules.encryption
+            ),
+            format!("modes {}, and {others}", join(modes, ", ")),
         );
 
         let show = |owner: &Option<Measurement>| owner.map_or("none".into(), hex::encode);

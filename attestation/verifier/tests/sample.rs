@@ -95,6 +95,14 @@ fn each_rule_rejects_at_its_own_step() {
             "{setting}"
         );
     }
+    for (setting, steps) in [
+        ("auto", &[][..]),
+        ("require", &[Step::Configuration]),
+        ("off", &[Step::Configuration]),
+    ] {
+        let policy = POLICY.replace("[launch]", &format!("[launch]\nencryption = '{setting}'"));
+        assert_eq!(failures(QUOTE, &policy), steps);
+    }
     let defaults = with(
         &with(POLICY, "launch", "development = false"),
         "launch",

@@ -90,11 +90,7 @@ pub fn sign(policy: &Policy, owner: &SigningKey) -> Result<Vec<u8>> {
         (1..=MAX_VERSION).contains(&versions),
         "[monitor]'s least_version must be that monitor's security version, from 1 to {MAX_VERSION}"
     );
-    let flags = if launch.development {
-        Config::DEVELOPMENT
-    } else {
-        0
-    };
+    let flags = Config::flags(launch.development, launch.encryption);
     let settings = SettingsEvent::new(versions, flags, launch.mode_set(), owner.public());
     let header = ApprovalHeader {
         tag: ApprovalHeader::TAG,

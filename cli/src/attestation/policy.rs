@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
-use motte_abi::launch::IMAGE_SPAN;
+use motte_abi::launch::{Config, Encryption, IMAGE_SPAN};
 use motte_abi::settings::{Mode, Pins};
 use motte_abi::sgx::{Attributes, Measurement};
 use motte_quoting::{Monitor, Quoter};
@@ -49,6 +49,9 @@ pub struct Options {
     /// The isolation modes that the launch allows
     #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = mode::parser(), help_heading = NEXT_BOOT)]
     modes: Vec<Mode>,
+    /// The launch's setting of memory encryption
+    #[arg(long, value_parser = crate::encryption::parser(), help_heading = NEXT_BOOT)]
+    encryption: Option<Encryption>,
     /// The owner's public key
     #[arg(long, value_name = "FILE", help_heading = NEXT_BOOT)]
     owner: Option<PathBuf>,
@@ -106,6 +109,9 @@ impl Options {
         }
         if !self.modes.is_empty() {
             launch.settings.modes = mode::set(&self.modes);
+        }
+        if let Some(encryption) = self.encryption {
+            launch.settings.flags = Config::flags(launch.settings.is_development(), encryption);
         }
         if let Some(path) = &self.owner {
             launch.settings.owner = files::read_public_key(path)?;

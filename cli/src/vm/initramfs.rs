@@ -28,6 +28,7 @@ const QEMU_DRIVERS: &[&str] = &[
     "9p",
     "overlay",
 ];
+const DMA_DRIVERS: &[&str] = &["virtio_blk", "virtio_net"];
 const BOCHS_DRIVERS: &[&str] = &["sd_mod", "ata_piix"];
 
 pub fn write(path: &Path, machine: &Machine, installation: &Installation) -> Result<()> {
@@ -76,7 +77,9 @@ pub fn write(path: &Path, machine: &Machine, installation: &Installation) -> Res
     };
     let modules = machine.kernel_folder.join("modules");
     let dependencies = fs::read_to_string(modules.join("modules.dep"))?;
-    let drivers = load_order(&dependencies, drivers);
+    let extra = DMA_DRIVERS.iter().filter(|_| machine.options.dma_devices);
+    let drivers: Vec<_> = drivers.iter().chain(extra).copied().collect();
+    let drivers = load_order(&dependencies, &drivers);
     for driver in &drivers {
         archive.copy(&format!("lib/modules/{driver}"), &modules.join(driver))?;
     }

@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use clap::ValueEnum;
 use motte_abi::launch::{REGION_ALIGN, monitor_size};
 
-use super::{Options, bochs};
+use super::{Options, bochs, platform};
 use crate::installation::Installation;
 use crate::mode;
 use crate::size::{GIB, MIB, Size};
@@ -83,7 +83,10 @@ impl<'a> Machine<'a> {
 
     /// The options of `motte launch` on this machine.
     pub fn launch_options(&self) -> String {
-        let mut words = format!("--development --epc {}", Size(self.epc));
+        let mut words = format!("--epc {}", Size(self.epc));
+        if !platform::is_complete(self) {
+            words.insert_str(0, "--development ");
+        }
         if !self.options.modes.is_empty() {
             let names = mode::names(mode::set(&self.options.modes));
             words += &format!(" --modes {}", names.join(","));
@@ -136,6 +139,7 @@ fn check(options: &Options, emulator: Emulator) -> Result<()> {
             );
             ensure!(options.ram.is_none(), "Bochs cannot keep its RAM in a file");
             ensure!(options.paging == 4, "Bochs has no 5-level paging");
+            ensure!(!options.dma_devices, "--dma-devices needs QEMU");
             ensure!(
                 options.without.is_empty(),
                 "Bochs cannot remove single features; choose a --cpu-model that lacks them"

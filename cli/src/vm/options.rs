@@ -66,6 +66,9 @@ pub struct Options {
     /// Another of the emulator's CPU models
     #[arg(long, value_name = "NAME", value_parser = word, help_heading = TESTING)]
     pub cpu_model: Option<String>,
+    /// Add QEMU's `edu` device, an empty disk, and two network cards wired only to each other
+    #[arg(long, help_heading = TESTING)]
+    pub dma_devices: bool,
     /// Add to the kernel's command line
     #[arg(long, value_name = "OPTION", help_heading = TESTING)]
     pub append: Vec<String>,

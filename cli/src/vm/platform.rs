@@ -35,12 +35,24 @@ pub enum TpmInterface {
     None,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Iommu {
+    /// AMD-Vi
+    Amd,
+    /// VT-d, which works beside QEMU's AMD processor too
+    Intel,
+    None,
+}
+
 #[derive(clap::Args)]
 #[group(id = "platform")]
 pub struct Options {
     /// QEMU's firmware [default: uefi, or bios with --icount or --no-launch]
     #[arg(long)]
     firmware: Option<Firmware>,
+    /// QEMU's IOMMU [default: amd]
+    #[arg(long)]
+    iommu: Option<Iommu>,
     /// Launch with this public key as the owner's; see `motte approve`
     #[arg(long, value_name = "FILE")]
     pub owner: Option<PathBuf>,
@@ -66,8 +78,28 @@ impl Options {
             emulator == Emulator::Qemu || !(wants_tpm || self.firmware == Some(Firmware::Uefi)),
             "Bochs has neither UEFI nor a TPM"
         );
+        ensure!(
+            emulator == Emulator::Qemu || self.iommu.is_none_or(|iommu| iommu == Iommu::None),
+            "Bochs has no IOMMU"
+        );
         Ok(())
     }
+}
+
+fn has_uefi(machine: &Machine) -> bool {
+    let options = machine.options;
+    let is_attested = !(options.icount || options.no_launch);
+    let firmware = options.platform.firmware;
+    machine.emulator == Emulator::Qemu
+        && firmware.map_or(is_attested, |firmware| firmware == Firmware::Uefi)
+}
+
+/// Whether the machine has every protection that a launch needs without `--development`.
+pub fn is_complete(machine: &Machine) -> bool {
+    let options = &machine.options.platform;
+    has_uefi(machine)
+        && options.tpm != Some(TpmInterface::None)
+        && options.iommu != Some(Iommu::None)
 }
 
 /// The TPM's process, which must live as long as QEMU does.
@@ -79,19 +111,21 @@ impl Platform {
     /// Starts the TPM and adds the firmware and the devices to QEMU's command line.
     pub fn attach(qemu: &mut Command, machine: &Machine, files: &Files) -> Result<Self> {
         let options = machine.options;
-        let is_attested = !(options.icount || options.no_launch);
-        if options
-            .platform
-            .firmware
-            .map_or(is_attested, |firmware| firmware == Firmware::Uefi)
-        {
+        if has_uefi(machine) {
             ensure!(
                 fs::exists(OVMF)?,
                 "{OVMF} is missing; install the package ovmf"
             );
             qemu.args(["-bios", OVMF]);
         }
-        qemu.args(["-device", "amd-iommu,intremap=off"]);
+        match options.platform.iommu.unwrap_or(Iommu::Amd) {
+            Iommu::Amd => qemu.args(["-device", "amd-iommu,intremap=off"]),
+            Iommu::Intel => qemu.args(["-device", "intel-iommu,intremap=off,aw-bits=48"]),
+            Iommu::None => qemu,
+        };
+        // Otherwise QEMU's virtio devices go round the IOMMU, as no real device can.
+        qemu.args(["-global", "virtio-pci.disable-legacy=on"])
+            .args(["-global", "virtio-device.iommu_platform=on"]);
         let device = match options.platform.tpm.unwrap_or(TpmInterface::Tis) {
             TpmInterface::Tis => "tpm-tis,tpmdev=tpm",
             TpmInterface::Crb => "tpm-crb,tpmdev=tpm",

@@ -18,6 +18,7 @@ use crate::size::{GIB, MIB};
 /// The reserved memory starts the RAM above 4 GiB, where the firmware puts nothing.
 const RESERVED_BASE: u64 = 4 * GIB;
 const MOST_LOW_MEMORY: u64 = 2 * GIB;
+const DISK_SIZE: u64 = 16 * MIB;
 
 pub fn run(machine: &Machine, files: &Files, job: Job, session: Session) -> Result<Outcome> {
     let mut qemu = Command::new("qemu-system-x86_64");
@@ -59,6 +60,10 @@ pub fn run(machine: &Machine, files: &Files, job: Job, session: Session) -> Resu
         .args(["-device", "virtio-serial-pci,max_ports=2"])
         .args(["-device", "virtserialport,chardev=agent,nr=1"]);
 
+    if machine.options.dma_devices {
+        add_dma_devices(&mut qemu)?;
+    }
+
     let qemu = Child::spawn(qemu, "qemu-system-x86", &files.log)?;
     session.run(qemu, Channel::new(ours.try_clone()?, ours), job, files)
 }
@@ -74,6 +79,20 @@ fn keep_ram(qemu: &mut Command, machine: &Machine, path: &Path) -> Result<()> {
     let backend = format!("memory-backend-file,id=ram,share=on,mem-path=/proc/self/fd/{file}");
     qemu.args(["-object", &format!("{backend},size={size}")])
         .args(["-machine", "memory-backend=ram"]);
+    Ok(())
+}
+
+fn add_dma_devices(qemu: &mut Command) -> Result<()> {
+    qemu.args(["-device", "edu,dma_mask=0xffffffffffff"]);
+    let disk = tempfile::tempfile()?;
+    disk.set_len(DISK_SIZE)?;
+    let disk = child::hand_over(qemu, disk);
+    let file = format!("driver=file,node-name=disk,locking=off,filename=/proc/self/fd/{disk}");
+    qemu.args(["-blockdev", &file, "-device", "virtio-blk-pci,drive=disk"]);
+    for card in ["near", "far"] {
+        qemu.args(["-netdev", &format!("hubport,id={card},hubid=0")])
+            .args(["-device", &format!("virtio-net-pci,netdev={card},romfile=")]);
+    }
     Ok(())
 }
 

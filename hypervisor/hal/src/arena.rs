@@ -1,5 +1,7 @@
 //! Hands out the reserved region during the launch. Nothing is allocated afterwards.
 
+use core::sync::atomic::AtomicU64;
+use core::sync::atomic::Ordering::Relaxed;
 use core::{ptr, slice};
 
 use motte_abi::launch::{PHYSICAL_BASE, Range, Refusal};
@@ -7,20 +9,25 @@ use motte_abi::x86::Frame;
 
 use crate::paging::{Builder, Frames, PAGE, Tree};
 
+/// Part of each address of the region that the hardware gets, so that SME encrypts the access.
+static ENCRYPTION_BIT: AtomicU64 = AtomicU64::new(0);
+
 pub struct Arena {
     next: u64,
     end: u64,
 }
 
-/// The physical address of something that an [`Arena`] holds.
+/// The address at which the hardware finds something that an [`Arena`] holds.
 pub fn physical<T>(object: *const T) -> u64 {
-    object as u64 - PHYSICAL_BASE
+    (object as u64 - PHYSICAL_BASE) | ENCRYPTION_BIT.load(Relaxed)
 }
 
 impl Arena {
     /// # Safety
-    /// `range` is whole pages of RAM, mapped at `PHYSICAL_BASE` for good, that nothing else uses.
-    pub unsafe fn new(range: Range) -> Self {
+    /// `range` is whole pages of RAM, mapped at `PHYSICAL_BASE` with `encryption_bit` for good,
+    /// that nothing else uses.
+    pub unsafe fn new(range: Range, encryption_bit: u64) -> Self {
+        ENCRYPTION_BIT.store(encryption_bit, Relaxed);
         Self {
             next: range.start,
             end: range.end(),
@@ -51,7 +58,7 @@ impl Arena {
         // SAFETY: the pages are handed out once, and any bytes are a valid `Frame`.
         let frames = unsafe { slice::from_raw_parts(start as *const Frame, count) };
         Ok(Frames {
-            base: start - PHYSICAL_BASE,
+            base: physical(frames.as_ptr()),
             frames,
         })
     }

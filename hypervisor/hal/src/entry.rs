@@ -96,10 +96,10 @@ unsafe extern "sysv64" fn run_step(step: u64, argument: u64) -> u64 {
     let result = match Step::from_number(step) {
         Some(Step::Prepare) => {
             MOTTE_MONITOR.start_log();
-            // SAFETY: the caller's promise.
-            let parameters = unsafe { ptr::read(argument as *const Parameters) };
+            // SAFETY: the caller's promise. The loader leaves the parameters alone meanwhile.
+            let parameters = unsafe { &*(argument as *const Parameters) };
             // SAFETY: the loader is trusted to describe the machine, and has mapped the region.
-            unsafe { Machine::prepare(&parameters, &motte_header, MOTTE_MONITOR) }
+            unsafe { Machine::prepare(parameters, &motte_header, MOTTE_MONITOR) }
                 .and_then(|machine| MOTTE_MONITOR.prepare(machine, &parameters.config))
         }
         Some(Step::Measure) => {
@@ -109,6 +109,11 @@ unsafe extern "sysv64" fn run_step(step: u64, argument: u64) -> u64 {
         Some(Step::ReadLog) => {
             // SAFETY: the caller's promise. The loader leaves the chunk alone meanwhile.
             MOTTE_MONITOR.read_log(unsafe { &mut *(argument as *mut LogChunk) });
+            Ok(())
+        }
+        Some(Step::Release) => {
+            MOTTE_MONITOR.forget_keys();
+            Machine::release();
             Ok(())
         }
         Some(Step::Start) | None => Err(Refusal::BadImage),

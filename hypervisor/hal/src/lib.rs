@@ -9,15 +9,18 @@
 mod apic;
 mod arena;
 mod backend;
+mod chipset;
 mod cpu;
 mod duty;
 mod enclave_mode;
+mod encryption;
 #[cfg(target_os = "none")]
 mod entry;
 mod events;
 mod failure;
 mod host;
 mod host_pages;
+mod iommu;
 mod linux;
 mod machine;
 mod paging;
@@ -40,7 +43,9 @@ pub use backend::{Exit, Interrupted, Privileged};
 pub use cpu::{Application, Caller, Cpu};
 pub use duty::{Lull, desert, sweep};
 pub use enclave_mode::EnclaveMode;
+pub use encryption::Cipher;
 pub use failure::{Serial, reset};
+pub use iommu::Iommus;
 pub use machine::Machine;
 pub use ports::{Port, PortAccess, PortMap};
 pub use ram::{Ram, RamAddress};
@@ -63,6 +68,9 @@ pub trait Monitor: Sync {
 
     /// One round of [`Step::Measure`](motte_abi::launch::Step::Measure).
     fn measure(&self, exchange: &mut TpmExchange) -> Result<(), Refusal>;
+
+    /// Wipes whatever keys the launch has made, before devices can reach them again.
+    fn forget_keys(&self);
 
     /// Runs Linux on this CPU. Returns when Linux asks to leave and no secret is left, other
     /// than on stacks; it is called again if other CPUs have yet to wipe theirs.

@@ -3,9 +3,10 @@
 use core::sync::atomic::Ordering::{Relaxed, Release};
 use core::sync::atomic::{AtomicPtr, AtomicU32, AtomicU64};
 
+use motte_abi::devices::Devices;
 use motte_abi::launch::{
-    IMAGE_BASE, IMAGE_SPAN, ImageHeader, MAX_CPUS, PHYSICAL_BASE, Parameters, PowerPorts,
-    REGION_ALIGN, Range, Refusal,
+    Encryption, IMAGE_BASE, IMAGE_SPAN, ImageHeader, MAX_CPUS, PHYSICAL_BASE, Parameters,
+    PowerPorts, REGION_ALIGN, Range, Refusal,
 };
 use motte_abi::leaf::Gate;
 use motte_abi::settings::Mode;
@@ -16,13 +17,15 @@ use crate::apic::Apic;
 use crate::arena::Arena;
 use crate::backend::{Setup, Vendor};
 use crate::cpu::Cpu;
+use crate::encryption::Cipher;
 use crate::host::{Controls, Host};
+use crate::iommu::{self, Iommus, Registers};
 use crate::paging::{
     ACCESSED, Builder, DIRTY, GLOBAL, NO_EXECUTE, PAGE, PRESENT, UNCACHED, WRITABLE, span,
     user_page,
 };
 use crate::ports::PortMap;
-use crate::primary_memory::PrimaryMemory;
+use crate::primary_memory::{Guarded, PrimaryMemory};
 use crate::ram::Ram;
 use crate::view::Sources;
 use crate::x86::{self, bit, cpuid, cr4, efer, msr};
@@ -49,6 +52,10 @@ pub struct Machine {
     pub xfrm: u64,
     pub ports: PortMap,
     pub power: PowerPorts,
+    /// Or why devices can reach the region.
+    pub iommus: Result<Iommus, Refusal>,
+    pub cipher: Option<Cipher>,
+    pub(crate) devices: &'static Devices,
     pub(crate) vendor: &'static dyn Vendor,
     pub(crate) primary: PrimaryMemory,
     pub(crate) sources: Sources,
@@ -114,17 +121,32 @@ fn check_memory(parameters: &Parameters) -> Result<&[Range], Refusal> {
     Ok(ram)
 }
 
-/// What the monitor maps, never both writable and executable: the image, Linux's RAM, the
-/// APIC and the rest of the region. The stacks lie below `fine_end`, in small pages.
+/// The loader has already placed the image, so it must have come to the same answer.
+fn check_encryption(parameters: &Parameters) -> Result<Option<Cipher>, Refusal> {
+    let setting = Encryption::from_flags(parameters.config.flags).ok_or(Refusal::BadConfig)?;
+    let cipher = Cipher::choose(setting, parameters.region, &cpuid, &x86::read_msr)?;
+    let address_bit = cipher.map_or(0, Cipher::address_bit);
+    require(address_bit == parameters.encryption_bit, Refusal::BadImage)?;
+    // Or else Linux's nested table, and the IOMMUs', would map the region in the clear.
+    require(
+        address_bit == 0 || address_bit >> parameters.physical_address_bits != 0,
+        Refusal::KernelFeature,
+    )?;
+    Ok(cipher)
+}
+
+/// What the monitor maps, never both writable and executable: the image, the rest of the region,
+/// the APIC, the IOMMUs and Linux's RAM. The stacks lie below `fine_end`, in small pages.
 fn map_host(
     builder: &mut Builder,
     image: &ImageHeader,
+    parameters: &Parameters,
     ram: &[Range],
-    region: Range,
     fine_end: u64,
 ) -> Option<()> {
     const CODE: u64 = PRESENT | ACCESSED | DIRTY | GLOBAL;
     const DATA: u64 = CODE | WRITABLE | NO_EXECUTE;
+    let (region, encrypted) = (parameters.region, parameters.encryption_bit);
     let sections = [
         (0, image.text_end, CODE),
         (image.text_end, image.read_only_end, CODE | NO_EXECUTE),
@@ -136,14 +158,18 @@ fn map_host(
             region.start + start,
             end - start,
             1,
-            bits,
+            bits | encrypted,
         )?;
+    }
+    for (index, unit) in parameters.devices.iommus().iter().enumerate() {
+        let Registers { base, size } = Registers::of(index, unit);
+        builder.map(base, unit.registers.start, size, 1, DATA | UNCACHED)?;
     }
     let mut map = |start: u64, end: u64, top: u32, bits: u64| {
         builder.map(PHYSICAL_BASE + start, start, end - start, top, bits)
     };
-    map(region.start + IMAGE_SPAN, fine_end, 1, DATA)?;
-    map(fine_end, region.end(), 3, DATA)?;
+    map(region.start + IMAGE_SPAN, fine_end, 1, DATA | encrypted)?;
+    map(fine_end, region.end(), 3, DATA | encrypted)?;
     if let Apic::Memory(base) = Apic::find() {
         map(base, base + PAGE, 1, DATA | UNCACHED)?;
     }
@@ -152,10 +178,12 @@ fn map_host(
 }
 
 impl Machine {
-    /// Checks the hardware and builds every table that the monitor will ever need.
+    /// Checks the hardware, builds every table that the monitor will ever need, and shuts
+    /// devices out of the region.
     ///
     /// # Safety
-    /// Runs once. The parameters are true, and the region is mapped at `PHYSICAL_BASE`.
+    /// Runs once. The parameters are true, the region is mapped at `PHYSICAL_BASE`, and the
+    /// IOMMUs' registers at `IOMMU_BASE`.
     pub(crate) unsafe fn prepare(
         parameters: &Parameters,
         image: &ImageHeader,
@@ -165,6 +193,7 @@ impl Machine {
         vendor.check()?;
         check_features()?;
         let (ram, region) = (check_memory(parameters)?, parameters.region);
+        let cipher = check_encryption(parameters)?;
         let linux_cr4 = x86::read_cr4();
         let levels = if linux_cr4 & cr4::LA57 != 0 { 5 } else { 4 };
         let address_bits = parameters.physical_address_bits;
@@ -177,15 +206,30 @@ impl Machine {
         let window = (1u64 << address_bits.min(47)).saturating_sub(span(4));
         require(ram_top <= window, Refusal::AddressSpace)?;
 
-        // SAFETY: the caller's promise; the image lies below this range.
-        let mut arena = unsafe {
-            Arena::new(Range {
-                start: region.start + IMAGE_SPAN,
-                size: region.size - IMAGE_SPAN,
-            })
+        let beyond_image = Range {
+            start: region.start + IMAGE_SPAN,
+            size: region.size - IMAGE_SPAN,
+        };
+        // SAFETY: the caller's promise.
+        let mut arena = unsafe { Arena::new(beyond_image, parameters.encryption_bit) };
+        let devices = &*arena.place(parameters.devices)?;
+        let iommus = match iommu::find(devices) {
+            Ok(kind) => Ok(Iommus::new(
+                &mut arena,
+                kind,
+                devices,
+                region,
+                address_bits,
+            )?),
+            Err(cause) => Err(cause),
+        };
+        let guarded = Guarded {
+            vendor,
+            devices,
+            has_iommus: iommus.is_ok(),
         };
         let nested = vendor.nested_format(levels, address_bits);
-        let primary = PrimaryMemory::new(&mut arena, vendor, &nested, region, address_bits)?;
+        let primary = PrimaryMemory::new(&mut arena, guarded, &nested, region, address_bits)?;
         let kept = cr4::PGE | cr4::UMIP | cr4::LA57 | cr4::PCIDE | cr4::SMEP | cr4::SMAP | cr4::PKE;
         let controls = &*arena.place(Controls {
             cr3: AtomicU64::new(0),
@@ -208,7 +252,7 @@ impl Machine {
         }
         let fine_end = arena.rest().start;
         let host = arena.tree(levels, |builder| {
-            map_host(builder, image, ram, region, fine_end)?;
+            map_host(builder, image, parameters, ram, fine_end)?;
             let mut guards = hosts.iter().flatten().flat_map(|host| host.guards);
             guards
                 .try_for_each(|guard| builder.entry(guard, 1).map(|entry| entry.store(0, Relaxed)))
@@ -226,7 +270,7 @@ impl Machine {
         require(epc.size != 0, Refusal::RegionTooSmall)?;
         let epc_frames = arena.unwiped_frames((epc.size / PAGE) as usize)?;
 
-        Ok(MACHINE.call_once(|| Self {
+        let machine = MACHINE.call_once(|| Self {
             // SAFETY: the host's table maps these ranges, which lie apart from the region.
             ram: unsafe { Ram::new(ram, PHYSICAL_BASE) },
             monitor_memory: Range {
@@ -239,6 +283,9 @@ impl Machine {
             xfrm: vectors::supported_features(),
             ports,
             power: parameters.power,
+            iommus,
+            cipher,
+            devices,
             vendor,
             sources: Sources {
                 epc: epc_frames,
@@ -250,7 +297,16 @@ impl Machine {
             },
             primary,
             cpus_inside: AtomicU32::new(0),
-        }))
+        });
+        machine.iommus.iter().try_for_each(Iommus::enable)?;
+        Ok(machine)
+    }
+
+    /// Undoes what `prepare` did to the hardware, however far it got. No secret may be left.
+    pub(crate) fn release() {
+        if let Some(Ok(iommus)) = MACHINE.get().map(|machine| &machine.iommus) {
+            iommus.disable();
+        }
     }
 
     #[inline]

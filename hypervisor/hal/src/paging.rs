@@ -108,6 +108,8 @@ impl Tree {
 pub struct Builder {
     pub tree: Tree,
     pub used: usize,
+    /// The bits of an entry of this level that leads to a table.
+    pub link: fn(u32) -> u64,
 }
 
 impl Builder {
@@ -120,7 +122,33 @@ impl Builder {
                 levels,
             },
             used: 1,
+            link: |_| TABLE,
         })
+    }
+
+    /// Points `entry`, of `level`, at a frame that the caller must fill.
+    fn add_table(&mut self, entry: &AtomicU64, level: u32) -> Option<&'static Frame> {
+        let frames = self.tree.frames;
+        let table = frames.frames.get(self.used)?;
+        let address = frames.base + self.used as u64 * PAGE;
+        entry.store(address | (self.link)(level), Relaxed);
+        self.used += 1;
+        Some(table)
+    }
+
+    /// The entry for the small page at `address`. A large page there is split up first.
+    pub fn split(&mut self, address: u64) -> Option<&'static AtomicU64> {
+        for level in [3, 2] {
+            let entry = self.entry(address, level)?;
+            let large = entry.load(Relaxed);
+            if large & LARGE != 0 {
+                let first = if level == 2 { large & !LARGE } else { large };
+                for (part, index) in self.add_table(entry, level)?.iter().zip(0..) {
+                    part.store(first + index * span(level - 1), Relaxed);
+                }
+            }
+        }
+        self.entry(address, 1)
     }
 
     pub fn entry(&mut self, address: u64, level: u32) -> Option<&'static AtomicU64> {
@@ -129,9 +157,7 @@ impl Builder {
         for upper in (level + 1..=self.tree.levels).rev() {
             let entry = &table[index(address, upper)];
             if entry.load(Relaxed) == 0 {
-                fill(frames.frames.get(self.used)?, 0);
-                entry.store((frames.base + self.used as u64 * PAGE) | TABLE, Relaxed);
-                self.used += 1;
+                fill(self.add_table(entry, upper)?, 0);
             }
             table = frames.below(entry.load(Relaxed))?;
         }

@@ -99,6 +99,8 @@ impl Monitor {
             counters: counters::totals(machine.cpus),
             ..Status::new_zeroed()
         };
+        status.counters.blocked_accesses +=
+            machine.iommus.as_ref().map_or(0, |iommus| iommus.faults());
         status
             .back_end
             .iter_mut()

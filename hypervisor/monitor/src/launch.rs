@@ -1,8 +1,8 @@
 //! Whether the monitor may launch, and with what.
 
-use motte_abi::launch::{Config, Refusal};
+use motte_abi::launch::{Config, Encryption, Refusal};
 use motte_abi::settings::Mode;
-use motte_hal::Machine;
+use motte_hal::{Cipher, Machine};
 use motte_sgx::{Capabilities, Epc, Sgx};
 
 use crate::Monitor;
@@ -11,7 +11,7 @@ use crate::secrets::Secrets;
 fn check(config: &Config) -> Result<(), Refusal> {
     let known_modes = Mode::ALL.iter().fold(0, |set, mode| set | mode.bit());
     let is_known = config.modes & !known_modes == 0
-        && config.flags & !Config::DEVELOPMENT == 0
+        && Encryption::from_flags(config.flags).is_some()
         && config.reserved.iter().all(|&byte| byte == 0);
     if !is_known || config.modes == 0 {
         return Err(Refusal::BadConfig);
@@ -27,7 +27,8 @@ pub fn prepare(machine: &'static Machine, config: &Config) -> Result<Monitor, Re
         linear_address_bits: 12 + 9 * machine.paging_levels(),
     };
     let sgx = Sgx::new(
-        Epc::new(machine.epc.start, machine.epc_frames(), machine.epcm),
+        Epc::new(machine.epc.start, machine.epc_frames(), machine.epcm)
+            .with_encryption_bit(machine.cipher.map_or(0, Cipher::address_bit)),
         capabilities,
     );
     let (version, back_end) = (env!("CARGO_PKG_VERSION"), machine.back_end());
@@ -39,6 +40,14 @@ pub fn prepare(machine: &'static Machine, config: &Config) -> Result<Monitor, Re
     for (name, range) in [("monitor", machine.monitor_memory), ("EPC", machine.epc)] {
         log::info!("{name}: {} KiB at {:#x}", range.size >> 10, range.start);
     }
+    match &machine.iommus {
+        Ok(iommus) => log::info!("IOMMUs: {} of {}", iommus.count(), iommus.kind()),
+        Err(cause) => log::warn!("devices can reach enclave memory: {cause}"),
+    }
+    log::info!(
+        "memory encryption: {}",
+        machine.cipher.map_or("none", Cipher::name)
+    );
     Ok(Monitor {
         machine,
         config: *config,

@@ -69,6 +69,13 @@ impl motte_hal::Monitor for Motte {
         MONITOR.get().ok_or(Refusal::BadImage)?.measure(exchange)
     }
 
+    fn forget_keys(&self) {
+        measure::abandon();
+        if let Some(monitor) = MONITOR.get() {
+            monitor.secrets.wipe();
+        }
+    }
+
     fn run(&self, cpu: &mut Cpu) {
         primary::run(
             MONITOR

@@ -2,6 +2,7 @@
 
 use motte_abi::attestation::{LaunchRecord, LayoutEvent, Protection, SettingsEvent};
 use motte_abi::launch::{Refusal, TpmExchange};
+use motte_hal::Iommus;
 use motte_sgx::SECURITY_VERSION;
 use motte_tpm::{Dialogue, Failure, Launched, Progress, policy};
 use p256::ecdsa::SigningKey;
@@ -20,6 +21,11 @@ struct Launch {
 
 static LAUNCH: Mutex<Option<Launch>> = Mutex::new(None);
 
+/// Drops the keys of a dialogue that the loader broke off.
+pub fn abandon() {
+    *LAUNCH.lock() = None;
+}
+
 impl Monitor {
     /// Takes the TPM's response out of `exchange`, and puts the next command there, if any.
     pub(crate) fn measure(&self, exchange: &mut TpmExchange) -> Result<(), Refusal> {
@@ -32,7 +38,7 @@ impl Monitor {
             }
             None => {
                 let launch = slot.insert(self.begin(exchange)?);
-                let progress = first_step(&launch.record, exchange.has_tpm != 0);
+                let progress = self.first_step(&launch.record, exchange.has_tpm != 0);
                 (launch, progress)
             }
         };
@@ -63,7 +69,13 @@ impl Monitor {
             settings,
             quote::public_key(&attestation_key),
         );
+        let iommus = machine.iommus.as_ref().ok();
         record.layout = LayoutEvent {
+            protections: iommus.map_or(0, |_| Protection::Iommu.bit())
+                | machine
+                    .cipher
+                    .map_or(0, |_| Protection::MemoryEncryption.bit()),
+            iommus: iommus.map_or(0, Iommus::count),
             cpus: machine.cpus,
             monitor_memory: machine.monitor_memory,
             epc: machine.epc,
@@ -75,6 +87,15 @@ impl Monitor {
             dialogue: Dialogue::new(record),
             attestation_key,
         })
+    }
+
+    /// A launch that cannot protect the real root keys must not derive them.
+    fn first_step(&self, record: &LaunchRecord, has_tpm: bool) -> Progress<VERSIONS> {
+        match self.machine.iommus {
+            _ if !has_tpm => Progress::Done(Err(Refusal::NoTpm.into())),
+            Err(cause) if !record.settings.is_development() => Progress::Done(Err(cause.into())),
+            _ => Progress::Continue,
+        }
     }
 
     fn finish(
@@ -115,16 +136,5 @@ impl Monitor {
         installed.ok_or(Refusal::NoRdrand)?;
         self.record.call_once(|| record);
         Ok(())
-    }
-}
-
-/// A launch that cannot protect the real root keys must not derive them.
-fn first_step(record: &LaunchRecord, has_tpm: bool) -> Progress<VERSIONS> {
-    if !has_tpm {
-        Progress::Done(Err(Refusal::NoTpm.into()))
-    } else if !record.settings.is_development() && !record.layout.has(Protection::Iommu) {
-        Progress::Done(Err(Refusal::NeedsDevelopment.into()))
-    } else {
-        Progress::Continue
     }
 }

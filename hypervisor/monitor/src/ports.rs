@@ -38,10 +38,10 @@ pub fn is_dropped(machine: &Machine, cpu: &Cpu, access: PortAccess) -> bool {
     access.is_write && is_among(policy::dropped_writes(machine.power), access.port, value)
 }
 
-pub fn serve(cpu: &mut Cpu, access: PortAccess) {
+pub fn serve(machine: &Machine, cpu: &mut Cpu, access: PortAccess) {
     let (port, rax) = (access.port, &mut cpu.registers.gprs.rax);
     if access.is_write {
-        write(port, *rax as u32 & port.mask());
+        write(machine, port, *rax as u32 & port.mask());
     } else if port.size == 4 {
         *rax = port.read().into();
     } else {
@@ -50,8 +50,8 @@ pub fn serve(cpu: &mut Cpu, access: PortAccess) {
     cpu.skip(access.length.into());
 }
 
-fn write(port: Port, value: u32) {
-    port.write(value);
+fn write(machine: &Machine, port: Port, value: u32) {
+    machine.write_port(port, value);
 }
 
 #[cfg(test)]

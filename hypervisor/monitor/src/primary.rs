@@ -107,7 +107,7 @@ fn handle(
         Exit::Port(access) if ports::is_dropped(monitor.machine, cpu, access) => {
             cpu.skip(access.length.into());
         }
-        Exit::Port(access) => ports::serve(cpu, access),
+        Exit::Port(access) => ports::serve(monitor.machine, cpu, access),
         Exit::NestedFault { address, access } => {
             // Ever more rarely, so that a scan of memory does not flood the log.
             if tally.add(Event::BlockedAccess, 1).is_power_of_two() {

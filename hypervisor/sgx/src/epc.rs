@@ -128,6 +128,8 @@ pub struct Epc<'a> {
     frames: &'a [Frame],
     epcm: &'a [[AtomicU64; 2]],
     used: AtomicU64,
+    /// Part of a page's address wherever the hardware reads it, and nowhere else.
+    pub(crate) encryption_bit: u64,
 }
 
 impl<'a> Epc<'a> {
@@ -142,6 +144,14 @@ impl<'a> Epc<'a> {
             frames,
             epcm,
             used: AtomicU64::new(0),
+            encryption_bit: 0,
+        }
+    }
+
+    pub fn with_encryption_bit(self, encryption_bit: u64) -> Self {
+        Self {
+            encryption_bit,
+            ..self
         }
     }
 

@@ -35,7 +35,7 @@ impl<'a> Enclave<'a> {
     fn below(self, entry: &AtomicU64) -> Option<EpcPage<'a>> {
         Some(entry.load(Acquire))
             .filter(|&entry| entry & (TABLE | OCCUPIED) != 0)
-            .and_then(|entry| self.epc.page(entry & FRAME_MASK))
+            .and_then(|entry| self.epc.page(entry & FRAME_MASK & !self.epc.encryption_bit))
     }
 
     /// The lowest entry on the way to `offset`, and how many tables are missing below it.
@@ -62,7 +62,9 @@ impl<'a> Enclave<'a> {
 
     fn leaf(self, frame: u64, rights: Rights) -> u64 {
         let grant = self.secs.get(GRANTS)[usize::from(rights.bits())];
-        frame | OCCUPIED | u64::from(rights.bits()) << RIGHTS_SHIFT | grant
+        // A marshalling buffer is Linux's memory, and in the clear.
+        let encrypted = self.epc.page(frame).map_or(0, |_| self.epc.encryption_bit);
+        frame | encrypted | OCCUPIED | u64::from(rights.bits()) << RIGHTS_SHIFT | grant
     }
 
     fn leaf_of(self, page: EpcPage) -> &'a AtomicU64 {
@@ -85,7 +87,7 @@ impl<'a> Locked<'a> {
         page.frame[0].store(
             self.secs
                 .word(SPARE_HEAD)
-                .swap(page.physical | TABLE, Relaxed),
+                .swap(page.physical | self.epc.encryption_bit | TABLE, Relaxed),
             Relaxed,
         );
         page.assign(

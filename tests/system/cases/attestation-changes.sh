@@ -34,6 +34,7 @@ changed command-line --state tpm --append loglevel=3
 accepted changed.quote predicted.toml
 changed "configuration, initramfs" --state tpm --modes gu,hu
 changed "initramfs, kernel" --state tpm --kernel 6.12
+changed "development, protections, initramfs" --state tpm --iommu none
 changed machine --state other-tpm
 
 echo "Unchanged, then launched again"
@@ -47,7 +48,7 @@ motte launch --development
 GUEST
 expect_output "^the sealed secret$"
 accepted again.quote policy.toml
-rejected relaunched.quote policy.toml "machine, protections, boot-loader, firmware"
+rejected relaunched.quote policy.toml "machine, development, protections, boot-loader, firmware"
 
 echo "Where nothing caps the PCR, the impostor succeeds; but that is another boot chain"
 boot --state tpm --no-launch --firmware uefi <<'GUEST'

@@ -30,7 +30,7 @@ tpm2_dictionarylockout --setup-parameters --max-tries 1 --recovery-time 100000 -
 tpm2_nvdefine 1 --size 1 --index-auth right --attributes 'authread|authwrite'
 ! printf x | tpm2_nvwrite 1 --auth wrong --input - || exit 1
 GUEST
-rejected unrooted.quote policy.toml "machine, protections, boot-loader, firmware"
+rejected unrooted.quote policy.toml "machine, development, protections, boot-loader, firmware"
 
 echo "The same software, whose launch now fails"
 boot --state tpm --despite-refusal <<'GUEST'

@@ -31,8 +31,10 @@ expect_status 1 motte verify first.quote --policy first.toml --report-data 01 --
 expect_output '"accepted": false' '"expected": "01000' "\"actual\": \"${nonce}000"
 rejected debug.quote first.toml debug
 rejected forged.quote first.toml pcrs
-sed 's/^development = true/development = false/; s/^protections = .*//' first.toml >strict.toml
-rejected first.quote strict.toml "development, protections"
+expect_status 0 cat first.toml
+expect_output '^development = false' '^protections = ."tpm", "measured-boot", "iommu".$'
+sed 's/^protections = ./&"memory-encryption", /; s/^encryption = .*/encryption = "require"/' first.toml >strict.toml
+rejected first.quote strict.toml "protections, configuration"
 expect_status 2 motte verify first.toml --policy first.toml
 expect_status 2 motte verify first.quote --policy first.quote
 

@@ -5,13 +5,14 @@ mod values;
 mod write;
 
 use motte_abi::attestation::Protection;
+use motte_abi::launch::Encryption;
 use motte_abi::settings::{HostMemory, Mode};
 use motte_abi::sgx::Measurement;
 use serde::Deserialize;
 
 use crate::boot::BootChain;
 use crate::error::{Error, Result, ensure};
-use values::{boots, words};
+use values::{boots, word, words};
 pub use write::describe;
 
 pub const MAX_SIZE: usize = 1 << 20;
@@ -70,6 +71,9 @@ pub struct LaunchRules {
     /// Exactly these.
     #[serde(deserialize_with = "words")]
     pub modes: Vec<Mode>,
+    /// Exactly this setting. What came of it is among the protections.
+    #[serde(deserialize_with = "word")]
+    pub encryption: Encryption,
     /// Fingerprints, or `None` for a launch without an owner.
     #[serde(deserialize_with = "words")]
     pub owners: Vec<Option<Measurement>>,
@@ -106,6 +110,7 @@ impl Default for LaunchRules {
             development: false,
             protections: Protection::ESSENTIAL.into(),
             modes: Mode::ALL.into(),
+            encryption: Encryption::Auto,
             owners: vec![None],
         }
     }

@@ -3,6 +3,7 @@
 use std::fmt::Display;
 
 use motte_abi::attestation::Protection;
+use motte_abi::launch::Encryption;
 use motte_abi::settings::{HostMemory, Mode};
 use motte_abi::sgx::Measurement;
 use serde::de::{Deserialize, Deserializer, Error};
@@ -52,7 +53,11 @@ macro_rules! named_words {
     )*};
 }
 
-named_words!(Mode, HostMemory, Protection);
+named_words!(Mode, HostMemory, Protection, Encryption);
+
+pub fn word<'de, D: Deserializer<'de>, T: Word>(from: D) -> Result<T, D::Error> {
+    T::read(String::deserialize(from)?.trim()).map_err(Error::custom)
+}
 
 pub fn words<'de, D: Deserializer<'de>, T: Word>(from: D) -> Result<Vec<T>, D::Error> {
     let texts = Vec::<String>::deserialize(from)?;

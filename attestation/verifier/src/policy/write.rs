@@ -3,6 +3,7 @@
 use std::fmt::Display;
 
 use motte_abi::attestation::{BOOT_PCRS, Protection};
+use motte_abi::launch::Encryption;
 use motte_abi::settings::Mode;
 
 use super::{EnclaveRules, VERSION};
@@ -28,6 +29,7 @@ pub fn describe(evidence: &Evidence, enclave: &EnclaveRules) -> String {
             .iter()
             .filter(|mode| settings.modes & mode.bit() != 0),
     );
+    let encryption = Encryption::from_flags(settings.flags).unwrap_or(Encryption::Auto);
     let owners = list([settings
         .owner()
         .map_or("none".into(), |key| hex::encode(fingerprint(key)))]);
@@ -54,6 +56,8 @@ development = {development}
 protections = {protections}
 # Exactly the modes that the launch allows.
 modes = {modes}
+# Exactly the launch's setting: auto, require or off. `protections` can demand its result.
+encryption = \"{encryption}\"
 # Whoever holds the owner's key can unseal. Each is \"none\" or a key's fingerprint.
 owners = {owners}
 

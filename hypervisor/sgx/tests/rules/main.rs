@@ -2,6 +2,7 @@
 
 mod building;
 mod dynamic;
+mod encryption;
 mod keys;
 mod landing;
 mod ownership;

@@ -113,10 +113,15 @@ pub fn sign(sigstruct: &mut SigStruct) {
 
 impl Rig {
     pub fn new() -> Self {
-        let epc = frames(PAGES, LEFTOVER).leak();
+        Self::with_encryption_bit(0)
+    }
+
+    pub fn with_encryption_bit(bit: u64) -> Self {
+        let pages = frames(PAGES, LEFTOVER).leak();
+        let epc = Epc::new(EPC, pages, frames(1, 0).leak()).with_encryption_bit(bit);
         Self {
-            sgx: Sgx::new(Epc::new(EPC, epc, frames(1, 0).leak()), CAPABILITIES),
-            frames: epc,
+            sgx: Sgx::new(epc, CAPABILITIES),
+            frames: pages,
             next: AtomicU64::new(EPC),
         }
     }
