@@ -16,8 +16,8 @@ LINTS += lint-monitor
 .PHONY: monitor lint-monitor
 monitor: $(MONITOR)
 
-$(BARE_SYSROOT)/flag: hypervisor/sysroot.sh
-	@hypervisor/sysroot.sh $(BARE_SYSROOT)
+$(BARE_SYSROOT)/flag: scripts/rust-sysroot.sh
+	@$< $(BARE_TARGET) $(BARE_SYSROOT)
 
 $(MONITOR): $(BARE_SYSROOT)/flag Cargo.lock $(shell find abi hypervisor -type f)
 	@$(call monitor_cargo,build)
