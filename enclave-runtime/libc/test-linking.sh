@@ -111,6 +111,19 @@ for name; do
 done | compile -x c -fno-builtin
 expect_undefined "$@"
 
+# Some projects preprocess against glibc, and define system calls as an older glibc declared them.
+for zone in 'struct timezone' void; do
+    cat >old.c <<EOF
+#include <fcntl.h>
+#include <sys/time.h>
+int gettimeofday(struct timeval *now, $zone *zone) { return zone ? fcntl(0, F_GETFD) : gettimeofday(now, 0); }
+int own_fcntl(void) __asm__("fcntl");
+int own_fcntl(void) { return 0; }
+EOF
+    gcc -I"$sdk/include" -D_FILE_OFFSET_BITS=64 -E old.c | compile -x cpp-output
+    link || fail "an enclave with its own fcntl does not link: $(cat errors)"
+done
+
 # The archives pass check-archive.sh when they are built. It must be able to refuse.
 for instruction in syscall cpuid 'mov %fs:0x10, %rax'; do
     echo "$instruction" | as -o bad.o
