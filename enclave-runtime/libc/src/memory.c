@@ -1,5 +1,5 @@
-/* Block operations with SSE2. musl's use REP MOVS, which starts slowly on every
- * processor, and compare byte by byte; ECALLs mostly move small blocks. */
+/* Block operations with SSE2, and AVX for long moves. musl's use REP MOVS, which starts slowly on
+ * every processor, and compare byte by byte; ECALLs mostly move small blocks. */
 #include <stdint.h>
 #include <string.h>
 
@@ -28,15 +28,38 @@ static inline void move_64(char *to, const char *from)
     AT(pair, to + 32) = high;
 }
 
+/* Moves upwards in steps of 128 bytes, and returns how far it got. */
+__attribute__((target("avx"))) static size_t sweep(char *to, const char *from, size_t n)
+{
+    typedef long wide __attribute__((vector_size(32), aligned(1), may_alias));
+    const wide *source = (const wide *)from, *end = source + n / 128 * 4;
+    for (wide *target = (wide *)to; source != end; source += 4, target += 4) {
+        const wide a = source[0], b = source[1], c = source[2], d = source[3];
+        target[0] = a, target[1] = b, target[2] = c, target[3] = d;
+    }
+    return n / 128 * 128;
+}
+
+/* In an enclave XCR0 is the signed XFRM. */
+static int has_avx(void)
+{
+    uint32_t xcr0;
+    __asm__ volatile("xgetbv" : "=a"(xcr0) : "c"(0) : "edx");
+    return xcr0 & 4;
+}
+
 /* The ends are read first and written last, so the loops can store to aligned
  * addresses and ignore what is left over. */
-static void move_long(char *to, const char *from, size_t n)
+__attribute__((noinline)) static void move_long(char *to, const char *from, size_t n)
 {
     char head[64], tail[64];
     move_64(head, from);
     move_64(tail, from + n - 64);
     if ((uintptr_t)to - (uintptr_t)from >= n) {
-        for (size_t at = 64 - (uintptr_t)to % 64; at + 64 < n; at += 64)
+        size_t at = 64 - (uintptr_t)to % 64;
+        if (n >= 512 && has_avx())
+            at += sweep(to + at, from + at, n - at);
+        for (; at + 64 < n; at += 64)
             move_64(to + at, from + at);
     } else {
         for (size_t end = n - (uintptr_t)(to + n) % 64; end > 64; end -= 64)

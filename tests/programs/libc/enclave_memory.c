@@ -4,7 +4,7 @@
 #include <mbusafecrt.h>
 #include <stdbool.h>
 
-enum { AREA = 512 };
+enum { AREA = 1024 };
 static unsigned char area[AREA];
 
 static unsigned char pattern(size_t i)
@@ -65,6 +65,11 @@ void test_memory(void)
             CHECK(sets(places[i], n));
         }
         CHECK(compares(n));
+    }
+    /* Long moves take wider steps. */
+    for (size_t n = 500; n <= 800; n += 13) {
+        for (size_t i = 0; i < sizeof places / sizeof *places; i++)
+            CHECK(moves(places[i], 64, n) && moves(62, places[i], n));
     }
 
     char b[4] = "abc";
