@@ -15,6 +15,7 @@ mod image;
 mod leaf;
 mod ocall;
 mod privileged;
+mod rights;
 mod services;
 mod start;
 mod thread;
