@@ -30,7 +30,8 @@ pub fn prepare(machine: &'static Machine, config: &Config) -> Result<Monitor, Re
         Epc::new(machine.epc.start, machine.epc_frames(), machine.epcm)
             .with_encryption_bit(machine.cipher.map_or(0, Cipher::address_bit)),
         capabilities,
-    );
+    )
+    .with_sha256(motte_hal::sha256_in_hardware());
     let (version, back_end) = (env!("CARGO_PKG_VERSION"), machine.back_end());
     log::info!(
         "Motte {version} on {back_end}: {} CPUs, {}-level paging",

@@ -139,7 +139,8 @@ impl Sgx<'_> {
         measurer.eadd(offset, &SecInfo::new(page_type, rights));
         if measure {
             for start in (0..PAGE_SIZE).step_by(size_of::<Chunk>()) {
-                measurer.eextend(offset + start as u64, &page.get(Slot::at(start)));
+                let chunk = page.get(Slot::at(start));
+                measurer.eextend(self.compress, offset + start as u64, &chunk);
             }
         }
         enclave.secs.set(MEASURER, &measurer);

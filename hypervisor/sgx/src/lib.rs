@@ -42,6 +42,7 @@ pub use epc::Epc;
 pub use init::{Wishes, bind_settings};
 pub use keys::{Identity, Keys, RootKey, SECURITY_VERSION};
 pub use landing::Origin;
+pub use measure::Compress;
 pub use paging::PagingKey;
 pub use requests::Host;
 pub use thread::Thread;
@@ -98,6 +99,7 @@ impl Capabilities {
 pub struct Sgx<'a> {
     epc: Epc<'a>,
     capabilities: Capabilities,
+    compress: Compress,
     /// How many enclaves live, or `SHUT_DOWN`.
     enclaves: AtomicU64,
     next_id: AtomicU64,
@@ -110,8 +112,17 @@ impl<'a> Sgx<'a> {
         Self {
             epc,
             capabilities,
+            compress: sha2::block_api::compress256,
             enclaves: AtomicU64::new(0),
             next_id: AtomicU64::new(1),
+        }
+    }
+
+    /// Measures pages with `compress`, if there is one, in place of portable code.
+    pub fn with_sha256(self, compress: Option<Compress>) -> Self {
+        Self {
+            compress: compress.unwrap_or(self.compress),
+            ..self
         }
     }
 

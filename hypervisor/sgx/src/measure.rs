@@ -6,6 +6,9 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 type Block = [u8; 64];
 
+/// SHA-256's compression function.
+pub type Compress = fn(&mut [u32; 8], &[Block]);
+
 /// The bytes that one EEXTEND measures.
 pub(crate) type Chunk = [Block; 4];
 
@@ -52,9 +55,14 @@ impl Measurer {
         ]);
     }
 
-    pub fn eextend(&mut self, offset: u64, chunk: &Chunk) {
-        self.record(&[b"EEXTEND\0", &offset.to_le_bytes()]);
-        self.update(chunk);
+    /// Nearly all of the work is here, so the machine chooses how to `compress`.
+    pub fn eextend(&mut self, compress: Compress, offset: u64, chunk: &Chunk) {
+        compress(
+            &mut self.state,
+            &[record(&[b"EEXTEND\0", &offset.to_le_bytes()])],
+        );
+        compress(&mut self.state, chunk);
+        self.blocks += 1 + chunk.len() as u64;
     }
 
     pub fn finish(mut self) -> Measurement {
@@ -63,17 +71,19 @@ impl Measurer {
     }
 
     fn record(&mut self, fields: &[&[u8]]) {
-        let mut block: Block = [0; 64];
-        let mut length = 0;
-        for field in fields {
-            block[length..][..field.len()].copy_from_slice(field);
-            length += field.len();
-        }
-        self.update(&[block]);
+        compress256(&mut self.state, &[record(fields)]);
+        self.blocks += 1;
     }
+}
 
-    fn update(&mut self, blocks: &[Block]) {
-        compress256(&mut self.state, blocks);
-        self.blocks += blocks.len() as u64;
+/// The fields, padded with zeros.
+#[inline]
+fn record(fields: &[&[u8]]) -> Block {
+    let mut block: Block = [0; 64];
+    let mut length = 0;
+    for field in fields {
+        block[length..][..field.len()].copy_from_slice(field);
+        length += field.len();
     }
+    block
 }
