@@ -221,6 +221,11 @@ impl EnclaveMode<'_> {
         self.view.start_over(&self.machine.sources, self.space);
     }
 
+    /// Drops the rights that pages have just lost.
+    pub fn narrow(&mut self) {
+        self.view.narrow(&self.machine.sources, self.space);
+    }
+
     pub fn bases(&self) -> SegmentBases {
         match self.space.mode {
             Mode::HostUser => SegmentBases {

@@ -129,6 +129,14 @@ impl View {
         self.build(sources, space);
     }
 
+    /// After a change to the page map's leaves alone. Only a small HU-enclave's view copies those.
+    pub fn narrow(&mut self, sources: &Sources, space: &Space) {
+        if space.mode == Mode::HostUser && space.size < span(2) {
+            self.start_over(sources, space);
+        }
+        self.stale = true;
+    }
+
     fn try_map_host_page(&mut self, address: u64, translation: Translation) -> Option<()> {
         let leaf = self.linear.as_mut()?.entry(address, 1)?;
         let rights = if translation.writable {
@@ -185,10 +193,13 @@ impl View {
             space.buffer_size,
             |entry| entry,
         )?;
-        let upper_half = span(levels) * 256;
-        linear.graft(upper_half, sources.host, upper_half, upper_half, |entry| {
-            entry
-        })?;
+        let upper_half = |tree: Tree| Some(&tree.frames.get(tree.root)?[256..]);
+        for (entry, source) in upper_half(linear.tree)?
+            .iter()
+            .zip(upper_half(sources.host)?)
+        {
+            entry.store(source.load(Relaxed), Relaxed);
+        }
         Some(linear)
     }
 
@@ -214,7 +225,12 @@ impl View {
         )?;
 
         let mut nested = Builder::new(self.part(0, NESTED_FRAMES), format.levels)?;
-        nested.graft(window, page_map, 0, TABLES_OFFSET, |entry| entry)?;
+        for (offset, size) in [(0, space.size), (space.buffer_offset, space.buffer_size)] {
+            // Whole entries of the top table, so that all below them is shared.
+            let start = offset - offset % span(3);
+            let size = (offset + size).next_multiple_of(span(3)) - start;
+            nested.graft(window + start, page_map, start, size, |entry| entry)?;
+        }
         // Frames not yet in use still tell what the last enclave touched, and ring 0 could look.
         let is_shared = space.buffer_size == 0;
         let reachable = if is_shared {

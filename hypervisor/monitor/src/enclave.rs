@@ -257,7 +257,7 @@ impl Stay<'_, '_> {
         }
         match self.inner_leaf()? {
             Outcome::Done => {}
-            Outcome::Narrowed => self.cpu.refresh(),
+            Outcome::Narrowed => self.cpu.narrow(),
             Outcome::Retry => return self.refresh(),
         }
         self.cpu.registers.rip = self.cpu.registers.rip.wrapping_add(Gate::LENGTH);
