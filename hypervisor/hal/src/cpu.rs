@@ -10,7 +10,7 @@ use crate::machine::Machine;
 use crate::primary_memory::Decoys;
 use crate::vectors::Vectors;
 use crate::view::{VIEW_FRAMES, VIEWS, Views};
-use crate::walk::{Miss, Paging};
+use crate::walk::{Miss, Paging, Translation};
 use crate::x86::{self, cr4};
 use crate::{duty, events};
 
@@ -24,6 +24,7 @@ pub struct Cpu {
     pub(crate) vectors: Vectors,
     /// How often it has entered a P-enclave.
     pub(crate) privileged_runs: u64,
+    last_tcs: Option<KnownTcs>,
     decoys: Decoys,
     primary_is_stale: bool,
 }
@@ -43,6 +44,13 @@ impl Application {
             .walk(&Machine::get().ram, address, access)
             .map(|translation| translation.frame)
     }
+}
+
+/// Where an application's page table last led from the address of a TCS.
+struct KnownTcs {
+    paging: Paging,
+    address: u64,
+    translation: Translation,
 }
 
 /// Who in the primary VM caused an exit.
@@ -70,6 +78,7 @@ impl Cpu {
             views,
             vectors: Vectors::new(),
             privileged_runs: 0,
+            last_tcs: None,
             decoys: Decoys::default(),
             // An earlier hypervisor may have left translations under the same tag.
             primary_is_stale: true,
@@ -127,6 +136,33 @@ impl Cpu {
             }
             _ => Caller::Other,
         }
+    }
+
+    /// [`Application::translate`] for writing. Like a TLB it remembers the last walk, but it
+    /// reads each entry of that walk again.
+    #[inline(always)]
+    pub fn translate_tcs(&mut self, application: &Application, address: u64) -> Result<u64, Miss> {
+        match &self.last_tcs {
+            Some(last)
+                if (last.address, last.paging) == (address, application.paging)
+                    && last.translation.still_holds() =>
+            {
+                Ok(last.translation.frame)
+            }
+            _ => self.walk_to_tcs(application.paging, address),
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn walk_to_tcs(&mut self, paging: Paging, address: u64) -> Result<u64, Miss> {
+        let translation = paging.walk(&Machine::get().ram, address, Access::Write)?;
+        self.last_tcs = Some(KnownTcs {
+            paging,
+            address,
+            translation,
+        });
+        Ok(translation.frame)
     }
 
     /// Linux gets the exception when it next runs.

@@ -51,7 +51,7 @@ pub struct EnclaveMode<'a> {
 
 impl Cpu {
     /// `xfrm` is a legal value for XCR0. A P-enclave needs [`EnclaveMode::load_privileged`] next.
-    #[inline]
+    #[inline(always)]
     pub fn enter<'a>(
         &'a mut self,
         application: Application,
@@ -102,13 +102,12 @@ impl Cpu {
 impl EnclaveMode<'_> {
     /// Runs the enclave. A refused access to its own range or its buffer comes back as a page
     /// fault at the linear address, in every mode.
-    #[inline]
+    #[inline(always)]
     pub fn run(&mut self) -> Exit {
-        let flush = self.view.take_flush();
-        self.flushes += u64::from(flush);
         if self.space.mode == Mode::HostUser {
-            return self.run_in_host(flush);
+            return self.run_in_host();
         }
+        let flush = self.take_flush();
         let memory = GuestMemory {
             tag: self.view.tag,
             nested_root: self.view.nested_root(),
@@ -117,6 +116,10 @@ impl EnclaveMode<'_> {
         let exit = self
             .backend
             .run_enclave(self.registers, memory, self.exception.take());
+        // An entry that was rejected has flushed nothing.
+        if flush && matches!(exit, Exit::Shutdown) {
+            self.view.flush_next();
+        }
         // Not every SVM intercepts XSETBV.
         if self.space.mode == Mode::Privileged && x86::read_xcr0() != self.xfrm {
             x86::write_xcr0(self.xfrm);
@@ -134,6 +137,15 @@ impl EnclaveMode<'_> {
             }
             exit => exit,
         }
+    }
+
+    #[inline(always)]
+    fn take_flush(&mut self) -> bool {
+        let flush = self.view.take_flush();
+        if flush {
+            self.flushes += 1;
+        }
+        flush
     }
 
     /// A nested fault stays one, so that it never goes to a P-enclave's own handler.
@@ -158,16 +170,17 @@ impl EnclaveMode<'_> {
         }
     }
 
-    fn run_in_host(&mut self, flush: bool) -> Exit {
+    fn run_in_host(&mut self) -> Exit {
+        // IRET would fault in ring 0. Only the last bytes of the lower half can lead here.
+        if !is_canonical(self.registers.rip, 12 + 9 * self.machine.paging_levels()) {
+            return Exit::Exception(Exception::GP);
+        }
+        let flush = self.take_flush();
         let (controls, apic) = (self.host.controls, self.host.apic);
         let (mut enclave_cr3, mut host_cr3) = (self.view.linear_root(), controls.cr3.load(Relaxed));
         if controls.cr4 & cr4::PCIDE != 0 {
             enclave_cr3 |= pcid_bits(self.view.tag, flush);
             host_cr3 |= KEEP_TLB;
-        }
-        // IRET would fault in ring 0. Only the last bytes of the lower half can lead here.
-        if !is_canonical(self.registers.rip, 12 + 9 * self.machine.paging_levels()) {
-            return Exit::Exception(Exception::GP);
         }
         self.registers.rflags =
             self.registers.rflags & (rflags::USER | rflags::TF) | rflags::IF | rflags::FIXED;
@@ -280,7 +293,7 @@ impl EnclaveMode<'_> {
 }
 
 impl Drop for EnclaveMode<'_> {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
         let Application { paging, xcr0 } = self.application;
         if self.xfrm != xcr0 {

@@ -55,19 +55,25 @@ impl HostPages {
     }
 
     /// Unmaps whatever Linux may have taken back since the last entry.
-    #[inline]
+    #[inline(always)]
     pub fn revalidate(&mut self, paging: Paging) -> Repair {
         self.entries += 1;
         let keep = self.paging == paging && self.entries < LIFETIME;
-        let holds = |page: &HostPage| keep && page.translation.still_holds();
+        let holds = |page: &HostPage| page.translation.still_holds();
         if keep && !self.overflowed && self.recent[..self.count].iter().flatten().all(holds) {
             return Repair::Nothing;
         }
+        self.prune(paging, keep)
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn prune(&mut self, paging: Paging, keep: bool) -> Repair {
         if !keep {
             (self.paging, self.entries) = (paging, 0);
         }
         self.retain(|page| {
-            let kept = holds(page);
+            let kept = keep && page.translation.still_holds();
             if !kept {
                 page.leaf.store(0, Relaxed);
             }

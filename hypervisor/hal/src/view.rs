@@ -102,6 +102,10 @@ impl View {
         core::mem::take(&mut self.stale)
     }
 
+    pub fn flush_next(&mut self) {
+        self.stale = true;
+    }
+
     /// A P-enclave's thread has page tables of its own, which it flushes only where it runs.
     /// So the TLB is good for it only if its `previous` run was this view's last.
     pub fn continue_thread(&mut self, previous: u64, run: u64) {
@@ -134,7 +138,7 @@ impl View {
         if space.mode == Mode::HostUser && space.size < span(2) {
             self.start_over(sources, space);
         }
-        self.stale = true;
+        self.flush_next();
     }
 
     fn try_map_host_page(&mut self, address: u64, translation: Translation) -> Option<()> {
@@ -295,7 +299,7 @@ impl Views {
     }
 
     /// The view for an entry to `space` by an application that has `paging`.
-    #[inline]
+    #[inline(always)]
     pub fn select(&mut self, sources: &Sources, space: &Space, paging: Paging) -> &mut View {
         let known = self
             .views

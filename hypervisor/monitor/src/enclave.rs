@@ -12,7 +12,7 @@ use crate::counters::{Event, Tally};
 use crate::instruction::{Instruction, classify};
 
 /// Serves an application's ENCLU, and returns when the application is to run again.
-#[inline]
+#[inline(never)]
 pub fn call(
     monitor: &Monitor,
     cpu: &mut Cpu,
@@ -23,39 +23,60 @@ pub fn call(
     if !matches!(leaf, leaf::EENTER | leaf::ERESUME) || !tcs.is_multiple_of(PAGE_SIZE as u64) {
         return Err(Exception::GP.into());
     }
-    let frame = application.translate(tcs, Access::Write)?;
-    let is_resumed = leaf == leaf::ERESUME;
-    let entered = if is_resumed {
-        let (registers, load_vectors) = cpu.for_resume();
-        monitor
-            .sgx
-            .eresume(frame, application.xcr0, registers, load_vectors)
-    } else {
-        monitor
-            .sgx
-            .eenter(frame, application.xcr0, &mut cpu.registers)
-    };
-    let thread = entered.map_err(|denied| match denied {
+    let frame = cpu.translate_tcs(&application, tcs)?;
+    if leaf == leaf::ERESUME {
+        return resume(monitor, cpu, tally, &application, frame);
+    }
+    let entered = (monitor.sgx).eenter(frame, application.xcr0, &mut cpu.registers);
+    let thread = entered.map_err(miss)?;
+    tally.count(Event::Eenter);
+    stay(monitor, cpu, tally, &application, thread, false)
+}
+
+/// Apart from `call`, whose code is much shorter if it has one way to make a thread.
+#[inline(never)]
+fn resume(
+    monitor: &Monitor,
+    cpu: &mut Cpu,
+    tally: &Tally,
+    application: &Application,
+    frame: u64,
+) -> Result<(), Miss> {
+    let (registers, load_vectors) = cpu.for_resume();
+    let entered = (monitor.sgx).eresume(frame, application.xcr0, registers, load_vectors);
+    let thread = entered.map_err(miss)?;
+    tally.count(Event::Eresume);
+    stay(monitor, cpu, tally, application, thread, true)
+}
+
+fn miss(denied: Denied) -> Miss {
+    match denied {
         Denied::Fault(exception) => Miss::Fault(exception),
         Denied::Retry => Miss::Raced,
-    })?;
-    tally.count(if is_resumed {
-        Event::Eresume
-    } else {
-        Event::Eenter
-    });
+    }
+}
 
+/// Runs a thread that has been let in, until it leaves.
+#[inline(always)]
+fn stay(
+    monitor: &Monitor,
+    cpu: &mut Cpu,
+    tally: &Tally,
+    application: &Application,
+    thread: Thread,
+    is_resumed: bool,
+) -> Result<(), Miss> {
     let space = space_of(&thread);
-    let mut cpu = cpu.enter(application, &space, thread.shape.xfrm, thread.bases);
-    let privileged = (space.mode == Mode::Privileged).then(|| {
-        let mut state = thread.note();
-        cpu.load_privileged(
-            thread.bases,
-            &mut state,
-            is_resumed.then(|| thread.frame_note()),
-        );
-        state
-    });
+    let mut cpu = cpu.enter(*application, &space, thread.shape.xfrm, thread.bases);
+    let mut state;
+    let privileged = if space.mode == Mode::Privileged {
+        state = thread.note();
+        let interrupted = is_resumed.then(|| thread.frame_note());
+        cpu.load_privileged(thread.bases, &mut state, interrupted);
+        Some(&mut state)
+    } else {
+        None
+    };
     let mut stay = Stay {
         monitor,
         thread: &thread,
@@ -64,9 +85,9 @@ pub fn call(
         privileged,
     };
     let departure = stay.run();
-    if let Some(mut state) = stay.privileged {
-        thread.set_frame_note(&cpu.save_privileged(&mut state));
-        thread.set_note(&state);
+    if let Some(state) = stay.privileged {
+        thread.set_frame_note(&stay.cpu.save_privileged(state));
+        thread.set_note(state);
     }
     tally.add(Event::TlbFlush, cpu.flushes);
 
@@ -86,7 +107,7 @@ pub fn call(
         .map_or(Ok(()), |exception| Err(exception.into()))
 }
 
-#[inline]
+#[inline(always)]
 fn space_of(thread: &Thread) -> Space {
     let shape = &thread.shape;
     Space {
@@ -121,11 +142,11 @@ struct Stay<'a, 'cpu> {
     cpu: &'a mut EnclaveMode<'cpu>,
     tally: &'a Tally,
     /// Only in mode P.
-    privileged: Option<Privileged>,
+    privileged: Option<&'a mut Privileged>,
 }
 
 impl Stay<'_, '_> {
-    #[inline]
+    #[inline(always)]
     fn run(&mut self) -> Departure {
         let switch = if self.thread.settings.mode == Mode::HostUser {
             Event::RingSwitch
@@ -133,35 +154,56 @@ impl Stay<'_, '_> {
             Event::VmExit
         };
         loop {
-            let exit = self.cpu.run();
+            let mut exit = self.cpu.run();
             self.tally.count(switch);
-            let outcome = match exit {
-                Exit::Hypercall => self.leaf(),
-                Exit::Interrupt => return Departure::Interrupt,
-                Exit::Handled => Ok(()),
-                // A P-enclave's IDT is broken. Linux would take a #DF for its own, and panic.
-                Exit::Exception(exception) if exception.vector == vector::DF => {
-                    return Exception::GP.into();
-                }
-                Exit::Exception(exception) => self.exception(exception),
-                Exit::Cpuid => Err(Exception::UD.into()),
-                Exit::ReadMsr | Exit::WriteMsr | Exit::Port(_) => Err(Exception::GP.into()),
-                // A P-enclave's own IDT cannot help with these two.
-                Exit::NestedFault { address, access } => match self.refused(address, access) {
-                    Some(exception) if self.lands(exception, exit) => Ok(()),
-                    Some(exception) => return exception.into(),
-                    None => self.refresh(),
-                },
-                Exit::Shutdown => return Exception::GP.into(),
-            };
-            match outcome {
-                Ok(()) => {}
-                Err(Departure::Exception(exception)) if self.owns(exception) => {
-                    self.cpu.reflect(exception)
-                }
-                Err(Departure::Exception(exception)) if self.lands(exception, exit) => {}
-                Err(departure) => return departure,
+            if matches!(exit, Exit::Exception(raised) if raised.vector == vector::UD)
+                && self.thread.is_at_gate(self.cpu.registers.rip)
+            {
+                exit = Exit::Hypercall;
             }
+            // Most stays end so. If EEXIT faults, it has changed nothing, and faults again below.
+            if matches!(exit, Exit::Hypercall)
+                && self.cpu.registers.gprs.rax as u32 == leaf::EEXIT
+                && !self.is_confined()
+                && self.thread.eexit(self.cpu.registers).is_ok()
+            {
+                return Departure::Eexit;
+            }
+            if let Err(departure) = self.serve(exit) {
+                return departure;
+            }
+        }
+    }
+
+    /// Succeeds if the enclave goes on.
+    #[inline(never)]
+    fn serve(&mut self, exit: Exit) -> Result<(), Departure> {
+        let outcome = match exit {
+            Exit::Hypercall => self.leaf(),
+            Exit::Interrupt => return Err(Departure::Interrupt),
+            Exit::Handled => Ok(()),
+            // A P-enclave's IDT is broken. Linux would take a #DF for its own, and panic.
+            Exit::Exception(exception) if exception.vector == vector::DF => {
+                return Err(Exception::GP.into());
+            }
+            Exit::Exception(exception) => self.exception(exception),
+            Exit::Cpuid => Err(Exception::UD.into()),
+            Exit::ReadMsr | Exit::WriteMsr | Exit::Port(_) => Err(Exception::GP.into()),
+            // A P-enclave's own IDT cannot help with these two.
+            Exit::NestedFault { address, access } => match self.refused(address, access) {
+                Some(exception) if self.lands(exception, exit) => Ok(()),
+                Some(exception) => return Err(exception.into()),
+                None => self.refresh(),
+            },
+            Exit::Shutdown => return Err(Exception::GP.into()),
+        };
+        match outcome {
+            Err(Departure::Exception(exception)) if self.owns(exception) => {
+                self.cpu.reflect(exception);
+                Ok(())
+            }
+            Err(Departure::Exception(exception)) if self.lands(exception, exit) => Ok(()),
+            outcome => outcome,
         }
     }
 
@@ -180,6 +222,7 @@ impl Stay<'_, '_> {
     }
 
     /// Whether the code that exited is confined by a P-enclave, rather than part of its kernel.
+    #[inline(always)]
     fn is_confined(&self) -> bool {
         self.privileged.is_some() && !self.cpu.is_in_ring_0()
     }

@@ -104,14 +104,17 @@ impl<'a> Thread<'a> {
         } else {
             0
         };
-        let pages = (0..gprs.rdx).map(|index| self.regular(gprs.rcx.wrapping_add(index * PAGE)));
-        pages.clone().try_for_each(|page| page.map(drop))?;
+        let mut pages =
+            (0..gprs.rdx).map(|index| self.regular(gprs.rcx.wrapping_add(index * PAGE)));
+        // A write barrier names one page, which is then looked up only once.
+        let (first, rest) = (pages.next().transpose()?, pages);
+        rest.clone().try_for_each(|page| page.map(drop))?;
 
         let enclave = self.seat.enclave;
         let alone = enclave.close(1);
         let (mut narrowed, mut untracked, mut finished) = (false, false, true);
         // No page stops being regular while a thread is inside.
-        for (page, state) in pages.flatten() {
+        for (page, state) in first.into_iter().chain(rest.flatten()) {
             let mut changed = state.with_rights(rights).without(State::CONSENT);
             if !rights.contains(state.rights()) {
                 narrowed = true;

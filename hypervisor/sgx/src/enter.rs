@@ -33,7 +33,7 @@ fn check(condition: bool) -> Result<(), Denied> {
 
 impl Thread<'_> {
     /// Checks that the CPU can be made to run from here, and takes the bases.
-    #[inline]
+    #[inline(always)]
     fn start_at(&mut self, rip: u64, bases: SegmentBases) -> Result<(), Denied> {
         self.bases = bases;
         check(
@@ -50,7 +50,7 @@ impl Thread<'_> {
 
 impl Sgx<'_> {
     /// `frame` is where the caller's page table maps the TCS that RBX names.
-    #[inline]
+    #[inline(always)]
     pub fn eenter(
         &self,
         frame: u64,
@@ -123,7 +123,7 @@ impl Sgx<'_> {
     }
 
     /// The checks that both leaves make. `current` picks the SSA frame.
-    #[inline]
+    #[inline(always)]
     fn seat(
         &self,
         frame: u64,
@@ -176,7 +176,7 @@ impl Sgx<'_> {
         Ok((thread, tcs))
     }
 
-    #[inline]
+    #[inline(always)]
     fn take_seat(&self, frame: u64, address: u64) -> Result<Seat<'_>, Denied> {
         let not_a_tcs = Exception::refused_by_sgx(address, Access::Write);
         let tcs = self.epc.page(frame).ok_or(not_a_tcs)?;

@@ -15,7 +15,7 @@ use crate::thread::{ASYNCHRONOUS_EXITS, GPR_OFFSET, SSA_COUNTS, Thread};
 
 impl Thread<'_> {
     /// Turns the enclave's registers into the application's. The caller then drops the thread.
-    #[inline]
+    #[inline(always)]
     pub fn eexit(&self, registers: &mut Registers) -> Result<(), Exception> {
         let gprs = &mut registers.gprs;
         match self.settings.host_memory {

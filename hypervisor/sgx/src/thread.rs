@@ -1,8 +1,10 @@
 //! A thread inside an enclave, and what the monitor keeps for it in its TCS page.
 
 use core::mem::offset_of;
+use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use motte_abi::PAGE_SIZE;
+use motte_abi::leaf::Gate;
 use motte_abi::settings::Settings;
 use motte_abi::sgx::{GprSgx, Rights, Tcs};
 use motte_abi::x86::{Access, Exception, FRAME_MASK, SegmentBases, page_fault};
@@ -73,7 +75,7 @@ pub struct Thread<'a> {
 
 impl<'a> Enclave<'a> {
     /// The page at `address`, which is in the enclave's range, if it allows `access`.
-    #[inline]
+    #[inline(always)]
     pub fn accessible(
         self,
         shape: &Shape,
@@ -90,7 +92,7 @@ impl<'a> Enclave<'a> {
     }
 
     /// The page at `address`, whatever it allows.
-    #[inline]
+    #[inline(always)]
     pub fn present(
         self,
         shape: &Shape,
@@ -139,6 +141,25 @@ impl<'a> Thread<'a> {
     pub fn explain_fault(&self, address: u64, access: Access) -> Option<Exception> {
         let allowed = self.seat.enclave.accessible(&self.shape, address, access);
         allowed.err()
+    }
+
+    /// Whether a gate starts at `address`, and ends in the same page.
+    #[inline(never)]
+    pub fn is_at_gate(&self, address: u64) -> bool {
+        let enclave = self.seat.enclave;
+        let Ok(page) = enclave.accessible(&self.shape, address, Access::Fetch) else {
+            return false;
+        };
+        let at = (address % PAGE) as usize;
+        let word = |index| {
+            page.frame
+                .get(index)
+                .map_or(0, |word: &AtomicU64| word.load(Relaxed))
+        };
+        // No gate has a byte of zero.
+        let bytes = (u128::from(word(at / 8 + 1)) << 64 | u128::from(word(at / 8))) >> (at % 8 * 8);
+        let [first, second, third, ..] = bytes.to_le_bytes();
+        Gate::from_opcode([first, second, third]).is_some()
     }
 
     /// A byte of the enclave's code.

@@ -159,7 +159,7 @@ unsafe extern "sysv64" fn vmrun(gprs: *mut Gprs, vmcb: u64) {
 
 /// # Safety
 /// SVM is on, GIF is clear, and the VMCB confines its guest.
-#[inline]
+#[inline(always)]
 unsafe fn run(vmcb: &mut Vmcb, registers: &mut Registers) -> Exit {
     let gprs = &mut registers.gprs;
     (vmcb.rax, vmcb.rsp, vmcb.rip, vmcb.rflags) =
@@ -172,6 +172,16 @@ unsafe fn run(vmcb: &mut Vmcb, registers: &mut Registers) -> Exit {
         (vmcb.rax, vmcb.rsp, vmcb.rip, vmcb.rflags);
     // It may be a secret, and no other CPU could wipe it here.
     vmcb.rax = 0;
+    if vmcb.exit_code as u32 == exit::VMMCALL {
+        Exit::Hypercall
+    } else {
+        decode(vmcb)
+    }
+}
+
+/// Out of line, so that the way of a call stays short.
+#[inline(never)]
+fn decode(vmcb: &Vmcb) -> Exit {
     vmcb.exit()
 }
 
