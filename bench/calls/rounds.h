@@ -1,0 +1,2 @@
+/* Each round of the write barrier has a page to itself. */
+enum { ROUNDS = 256 };

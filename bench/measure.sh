@@ -1,0 +1,72 @@
+#!/bin/sh
+# Runs groups of experiments on this machine, and prints their records. make copies it beside them.
+#
+# Usage: measure.sh GROUP...
+set -eu
+cd "$(dirname "$0")"
+unset MOTTE_MODE MOTTE_HOST_MEMORY TEST_MODE
+
+# run PROGRAM VARIANT ARGUMENT...
+run() (
+    case $2 in
+    p) export TEST_MODE=p ;;
+    hu*) export MOTTE_MODE=hu ;;
+    esac
+    case $2 in *buffer) export MOTTE_HOST_MEMORY=buffer ;; esac
+    program=$1
+    shift
+    exec "$program/app" "$@"
+)
+
+# in_each_mode PROGRAM ARGUMENT...
+in_each_mode() {
+    program=$1
+    shift
+    for mode in gu hu p; do
+        run "$program" $mode "$@"
+    done
+}
+
+linux_variant() {
+    if motte status >/dev/null; then echo monitor; else echo bare; fi
+}
+
+for group; do
+    case $group in
+    calls)
+        in_each_mode calls ecall ocall invalid-opcode barrier barrier-cycle copy
+        run calls gu-buffer ecall ocall copy
+        run calls hu-buffer ecall ocall copy
+        ;;
+    switchless)
+        in_each_mode calls switchless-ecall
+        in_each_mode calls switchless-ocall
+        ;;
+    live:*) in_each_mode scale live "${group#*:}" ;;
+    create:*) run scale gu create "${group#*:}" ;;
+    workloads)
+        run workloads native
+        in_each_mode workloads
+        ;;
+    linux) run linux "$(linux_variant)" system-call fork page-fault context-switch pipe ;;
+    compile)
+        # On an emulated server, waiting for the host's files would count too.
+        folder=$(mktemp -d -p /dev/shm)
+        cp "$(cc -print-prog-name=cc1)" linux/sample.i "$folder"
+        ldd "$folder/cc1" | awk '$2 == "=>" { print $3 }' | xargs cp -t "$folder"
+        LD_LIBRARY_PATH=$folder BENCH_COMPILER=$folder/cc1 BENCH_SOURCE=$folder/sample.i \
+            run linux "$(linux_variant)" compile
+        rm -r "$folder"
+        ;;
+    unload) motte unload >&2 ;;
+    status) motte status --json >status.json ;;
+    simulation)
+        run simulation/calls simulation memcpy copy
+        run simulation/calls simulation-buffer copy
+        ;;
+    *)
+        echo "measure.sh: there is no group '$group'" >&2
+        exit 2
+        ;;
+    esac
+done

@@ -1,0 +1,52 @@
+#!/bin/sh
+# suites: icount
+# Holds the exits and instructions of docs/performance.md. It needs --icount, and times nothing.
+set -eu
+. "$TEST_LIB"
+
+records=$TMPDIR/records
+BENCH_UNIT=instructions ../bench/measure.sh calls live:1 live:10 linux >"$records"
+cat "$records"
+
+# value EXPERIMENT VARIANT KEY
+value() {
+    sed -n "s/^$1 $2 .*\<$3=\([^ ]*\).*/\1/p" "$records" | grep . || fail "no $3 of $1 in $2"
+}
+
+# expect_between EXPERIMENT VARIANT KEY LEAST MOST
+expect_between() {
+    actual=$(value "$1" "$2" "$3")
+    awk "BEGIN { exit !($4 <= $actual && $actual <= $5) }" ||
+        fail "$1 in $2 has $actual $3, not $4 to $5"
+}
+
+# Timer interrupts, and the ECALL around a loop, add a fraction of an exit to each round.
+while read -r experiment variant vm_exits ring_switches instructions; do
+    expect_between "$experiment" "$variant" vm_exits "$vm_exits" "$vm_exits.2"
+    expect_between "$experiment" "$variant" ring_switches "$ring_switches" "$ring_switches.2"
+    expect_between "$experiment" "$variant" asynchronous_exits 0 0.1
+    expect_between "$experiment" "$variant" instructions 100 "$instructions"
+done <<LIMITS
+ecall           gu 2 0 1680
+ecall           hu 1 1 1840
+ecall           p  2 0 1990
+ocall           gu 2 0 1430
+ocall           hu 1 1 1590
+ocall           p  2 0 1700
+invalid-opcode  gu 1 0 1050
+invalid-opcode  hu 0 1 1050
+invalid-opcode  p  0 0 210
+barrier         gu 2 0 1650
+barrier         hu 0 2 1800
+barrier         p  0 0 260
+copy            gu 2 0 6200
+copy            hu 1 1 6400
+LIMITS
+
+for mode in gu hu p; do
+    expect_between ecall $mode tlb_flushes 0 0.1
+    expect_between one-of-10 $mode instructions 100 "$(value one-of-1 $mode instructions) * 1.05"
+done
+for experiment in system-call fork page-fault context-switch pipe; do
+    expect_between $experiment monitor vm_exits 0 0
+done
