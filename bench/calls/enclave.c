@@ -67,7 +67,7 @@ static void set_up_barrier(void)
     if (motte_set_fault_handler(SGX_EXCEPTION_VECTOR_PF, allow_write) == SGX_SUCCESS)
         protect = motte_protect;
     else if (sgx_register_exception_handler(0, allow_write))
-        protect = motte_set_rights;
+        protect = motte_change_rights;
 }
 
 unsigned protect_pages(unsigned count)

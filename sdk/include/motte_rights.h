@@ -17,7 +17,7 @@ extern "C" {
  * The change holds at once for the calling thread. Another thread that is inside may keep the old
  * rights until it next enters. Simulation gives SGX_ERROR_FEATURE_NOT_SUPPORTED.
  */
-sgx_status_t motte_set_rights(void *address, size_t size, unsigned rights);
+sgx_status_t motte_change_rights(void *address, size_t size, unsigned rights);
 
 #ifdef __cplusplus
 }

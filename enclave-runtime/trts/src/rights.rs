@@ -8,7 +8,7 @@ use motte_abi::sgx::Rights;
 use crate::{SIMULATION, leaf, services::is_within};
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn motte_set_rights(address: usize, size: usize, rights: u32) -> Status {
+unsafe extern "C" fn motte_change_rights(address: usize, size: usize, rights: u32) -> Status {
     const BATCH: usize = PROTECT_BATCH as usize * PAGE_SIZE;
     if SIMULATION {
         return Status::FEATURE_NOT_SUPPORTED;
