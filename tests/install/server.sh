@@ -56,6 +56,9 @@ stage_refused() {
     expect_equal "the list of failed units" "$(systemctl --failed --no-legend)" ""
     try 0 /usr/lib/motte/after-upgrade
     expect_output "not approved unasked"
+    # So that the next stage launches only if a changed menu and file are predicted.
+    sed -i 's/Loading Linux/Loading the kernel/' /boot/grub/grub.cfg
+    truncate --size +512 /boot/motte/initrd.img
     try 0 motte setup
     expect_output "approval of the next boot is in the TPM"
 }

@@ -108,9 +108,11 @@ fn next_boot(settings: &Settings, owner: PublicKey) -> Result<(String, [u8; 32])
         ),
         NO_OWNER,
     );
-    launch.layout.protections = Protection::ESSENTIAL
-        .iter()
-        .fold(0, |set, one| set | one.bit());
+    let certain = match settings.development {
+        true => &[Protection::Tpm, Protection::MeasuredBoot][..],
+        false => &Protection::ESSENTIAL,
+    };
+    launch.layout.protections = certain.iter().fold(0, |set, one| set | one.bit());
 
     let [public, attest, signature] = tpm::quote()?;
     let bytes = Parts {
