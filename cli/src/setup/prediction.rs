@@ -90,3 +90,57 @@ fn requoted(word: &str) -> String {
         false => word,
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// One boot of `make test-install` through Motte's entry, with Debian 12's signed GRUB.
+    const LOG: &[u8] = include_bytes!("samples/event-log");
+    const CONFIGURATION: &str = include_str!("samples/grub.cfg");
+
+    /// The start of each event that this configuration changes. The samples leave the other files out.
+    fn changed_by(configuration: &str) -> Vec<String> {
+        let files = BootFiles {
+            configuration: configuration.into(),
+            environment: Vec::new(),
+            kernel: Vec::new(),
+            initramfs: Vec::new(),
+        };
+        let booted = EventLog::parse(LOG).unwrap();
+        let mut next = booted.clone();
+        predict(&mut next, &files).unwrap();
+        let pairs = booted.events.iter().zip(&next.events);
+        let changed = pairs.filter(|(booted, next)| booted.digest != next.digest);
+        let name = |text: &[u8]| {
+            let text = String::from_utf8_lossy(text);
+            let mut words = text.trim_start_matches("grub_cmd: ").split([' ', ':']);
+            words.next().unwrap().rsplit('/').next().unwrap().into()
+        };
+        changed.map(|(event, _)| name(event.text())).collect()
+    }
+
+    #[test]
+    fn the_same_configuration_gives_what_grub_measured() {
+        assert_eq!(
+            changed_by(CONFIGURATION),
+            ["grubenv", "grubenv", "vmlinuz", "initrd.img"]
+        );
+    }
+
+    #[test]
+    fn another_kernel_changes_debians_entries() {
+        assert_eq!(
+            changed_by(&CONFIGURATION.replace("6.1.0-", "6.12.0-")).join(" "),
+            "grub.cfg grubenv grubenv menuentry submenu vmlinuz initrd.img"
+        );
+    }
+
+    #[test]
+    fn another_reservation_changes_our_entry() {
+        assert_eq!(
+            changed_by(&CONFIGURATION.replace("memmap=", "memmap=1")).join(" "),
+            "grub.cfg grubenv grubenv menuentry linuxefi vmlinuz kernel_cmdline initrd.img"
+        );
+    }
+}
