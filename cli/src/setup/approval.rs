@@ -93,11 +93,7 @@ fn boot_loader_is_newer_than_boot() -> bool {
 fn next_boot(settings: &Settings, owner: PublicKey) -> Result<(String, [u8; 32])> {
     let read =
         |path: &Path| fs::read(path).with_context(|| format!("cannot read {}", path.display()));
-    let flags = if settings.development {
-        Config::DEVELOPMENT
-    } else {
-        0
-    };
+    let flags = Config::flags(settings.development, settings.encryption);
     let mut launch = LaunchRecord::new(
         sha256(&[&read(&Installation::locate()?.monitor())?]),
         SettingsEvent::new(

@@ -17,6 +17,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
 use motte_abi::attestation::PublicKey;
+use motte_abi::launch::Encryption;
 use motte_abi::settings::Mode;
 
 use approval::Outcome;
@@ -26,7 +27,7 @@ use settings::Settings;
 
 use crate::attestation::files;
 use crate::size::Size;
-use crate::{mode, output};
+use crate::{encryption, mode, output};
 
 #[derive(clap::Args)]
 #[command(
@@ -39,6 +40,9 @@ pub struct Options {
     /// The isolation modes that enclaves may use [default: gu,hu,p]
     #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = mode::parser())]
     modes: Vec<Mode>,
+    /// Encrypt the monitor's memory and the EPC [default: auto]
+    #[arg(long, value_parser = encryption::parser())]
+    encryption: Option<Encryption>,
     /// The kernel to boot, as `uname -r` names it [default: newest]
     #[arg(long, value_name = "RELEASE")]
     kernel: Option<String>,
@@ -61,7 +65,7 @@ pub struct Options {
     #[arg(long)]
     dry_run: bool,
     /// Remove the boot entry and the settings
-    #[arg(long, conflicts_with_all = ["epc", "modes", "kernel", "owner", "owner_key", "development", "disposable_keys"])]
+    #[arg(long, conflicts_with_all = ["epc", "modes", "encryption", "kernel", "owner", "owner_key", "development", "disposable_keys"])]
     undo: bool,
     /// Run for the package manager
     #[arg(long, hide = true, exclusive = true)]
@@ -147,6 +151,7 @@ impl Options {
             } else {
                 mode::set(&self.modes)
             },
+            encryption: self.encryption.unwrap_or(saved.encryption),
             kernel: self.kernel.clone().unwrap_or(saved.kernel),
             development: self.development.unwrap_or(saved.development),
             disposable_keys: self.disposable_keys.unwrap_or(saved.disposable_keys),

@@ -155,11 +155,12 @@ impl Plan {
 
 fn launch_options(settings: &Settings, region: Range, epc: u64, has_owner: bool) -> String {
     format!(
-        "--region {}@{:#x} --epc {} --modes {}{}{}",
+        "--region {}@{:#x} --epc {} --modes {} --encryption {}{}{}",
         Size(region.size),
         region.start,
         Size(epc),
         mode::names(settings.modes).join(","),
+        settings.encryption,
         if settings.development {
             " --development"
         } else {

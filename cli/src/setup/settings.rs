@@ -4,7 +4,7 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use motte_abi::launch::REGION_ALIGN;
+use motte_abi::launch::{Encryption, REGION_ALIGN};
 use motte_abi::settings::Mode;
 
 use crate::attestation::files;
@@ -21,6 +21,7 @@ pub struct Settings {
     pub epc: Size,
     /// A set of [`Mode::bit`].
     pub modes: u32,
+    pub encryption: Encryption,
     pub kernel: String,
     pub development: bool,
     pub disposable_keys: bool,
@@ -32,6 +33,7 @@ impl Settings {
         Self {
             epc,
             modes: mode::set(Mode::ALL),
+            encryption: Encryption::Auto,
             kernel: NEWEST_KERNEL.into(),
             development: false,
             disposable_keys: false,
@@ -78,6 +80,11 @@ impl Settings {
             ),
             "epc" => self.epc = value.replace(' ', "").parse().map_err(anyhow::Error::msg)?,
             "modes" => self.modes = modes(value)?,
+            "encryption" => {
+                let mut known = Encryption::ALL.iter().copied();
+                let setting = known.find(|setting| setting.text().eq_ignore_ascii_case(value));
+                self.encryption = setting.context("encryption is auto, require or off")?;
+            }
             "kernel" => self.kernel = value.into(),
             "development" => self.development = yes_or_no(value)?,
             "disposable-keys" => self.disposable_keys = yes_or_no(value)?,
@@ -118,6 +125,7 @@ impl fmt::Display for Settings {
         writeln!(f, "# The options of `motte setup`. Run it after a change.")?;
         writeln!(f, "version = {VERSION}\nepc = {}", self.epc)?;
         writeln!(f, "modes = {}", mode::names(self.modes).join(","))?;
+        writeln!(f, "encryption = {}", self.encryption)?;
         writeln!(f, "kernel = {}", self.kernel)?;
         writeln!(f, "development = {}", word(self.development))?;
         writeln!(f, "disposable-keys = {}", word(self.disposable_keys))?;
@@ -213,6 +221,7 @@ mod tests {
             ("version = 2", "has version 2"),
             ("ecp = 1G", "no setting 'ecp'"),
             ("modes = gu,x", "'x' is none of"),
+            ("encryption = yes", "auto, require or off"),
             ("modes =", "no mode"),
             ("development = maybe", "neither yes nor no"),
             ("epc = 1G\nkernel = ../x", "not a kernel's release"),
