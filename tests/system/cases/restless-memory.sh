@@ -1,5 +1,6 @@
 #!/bin/sh
 # suites: full
+# timeout: 900
 # An enclave's threads get the right result while Linux swaps, unmaps, remaps, protects and
 # copies on write the host pages that they are using.
 set -eu
