@@ -59,10 +59,8 @@ fn open(path: PathBuf) -> Result<File> {
 fn ports(address: u32, value: Option<u32>) -> Result<u32> {
     const ENABLE: u32 = 1 << 31;
     // SAFETY: the call only grants access to the ports.
-    ensure!(
-        unsafe { libc::ioperm(0xcf8, 8, 1) } == 0,
-        io::Error::last_os_error()
-    );
+    let status = unsafe { libc::ioperm(0xcf8, 8, 1) };
+    ensure!(status == 0, io::Error::last_os_error());
     let mut word = value.unwrap_or(0);
     // SAFETY: the ports reach none of this process's memory.
     unsafe {
