@@ -50,12 +50,11 @@ for group; do
         ;;
     linux) run linux "$(linux_variant)" system-call fork page-fault context-switch pipe ;;
     compile)
-        # On an emulated server, waiting for the host's files would count too.
         folder=$(mktemp -d -p /dev/shm)
         cp "$(cc -print-prog-name=cc1)" linux/sample.i "$folder"
         ldd "$folder/cc1" | awk '$2 == "=>" { print $3 }' | xargs cp -t "$folder"
-        LD_LIBRARY_PATH=$folder BENCH_COMPILER=$folder/cc1 BENCH_SOURCE=$folder/sample.i \
-            run linux "$(linux_variant)" compile
+        install -D -t "$folder/lib64" /lib64/ld-linux-x86-64.so.2
+        BENCH_COMPILER_FOLDER=$folder run linux "$(linux_variant)" compile
         rm -r "$folder"
         ;;
     unload) motte unload >&2 ;;

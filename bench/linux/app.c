@@ -67,10 +67,12 @@ static void context_switches(unsigned rounds)
 
 static void run_compiler(void)
 {
-    const char *compiler = getenv("BENCH_COMPILER"), *source = getenv("BENCH_SOURCE");
-    CHECK(compiler && source);
-    execl(compiler, compiler, "-quiet", "-O2", "-fpreprocessed", source, "-o", "/dev/null", NULL);
-    perror(compiler);
+    const char *folder = getenv("BENCH_COMPILER_FOLDER");
+    /* On an emulated server, each wait for one of the host's files would count as instructions. */
+    CHECK(folder && chdir(folder) == 0 && (geteuid() != 0 || chroot(".") == 0));
+    execle("./cc1", "cc1", "-quiet", "-O2", "-fpreprocessed", "sample.i", "-o", "sample.s", NULL,
+           (char *[]){"LD_LIBRARY_PATH=.", NULL});
+    perror("cc1");
     _exit(1);
 }
 

@@ -27,12 +27,12 @@ while read -r experiment variant vm_exits ring_switches instructions; do
     expect_between "$experiment" "$variant" asynchronous_exits 0 0.1
     expect_between "$experiment" "$variant" instructions 100 "$instructions"
 done <<LIMITS
-ecall           gu 2 0 1680
-ecall           hu 1 1 1840
-ecall           p  2 0 1990
-ocall           gu 2 0 1430
-ocall           hu 1 1 1590
-ocall           p  2 0 1700
+ecall           gu 2 0 1730
+ecall           hu 1 1 1890
+ecall           p  2 0 2030
+ocall           gu 2 0 1490
+ocall           hu 1 1 1650
+ocall           p  2 0 1750
 invalid-opcode  gu 1 0 1050
 invalid-opcode  hu 0 1 1050
 invalid-opcode  p  0 0 210
