@@ -53,7 +53,7 @@ pub use ram::{Ram, RamAddress};
 pub use sha256::sha256_in_hardware;
 pub use view::Space;
 pub use walk::Miss;
-pub use x86::{CpuidResult, cpuid, random};
+pub use x86::{CpuidResult, cpuid, random, write_back_caches};
 
 /// What the hardware layer calls. The image names its one instance with [`monitor!`].
 pub trait Monitor: Sync {

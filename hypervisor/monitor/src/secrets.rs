@@ -77,7 +77,10 @@ impl Secrets {
     }
 
     pub fn wipe(&self) {
-        *self.keys.write() = None;
+        let mut keys = self.keys.write();
+        *keys = None;
+        // A sweep on another socket would find no key, and cannot reach this CPU's caches.
+        motte_hal::write_back_caches();
     }
 
     /// Even if a CPU failed while it was using them.
