@@ -79,8 +79,9 @@ pub const CONSENT: u64 = 1 << 3;
 /// [`OWNABLE_EXCEPTIONS`], or the leaf raises #GP.
 ///
 /// These exit all the same: any exception with CSSA above 0, with DBGOPTIN, with the record still
-/// in use, or outside a P-enclave's ring 0; a page fault outside the enclave's range; and a fault
-/// on a missing page, unless the enclave is resident and the access was not a leaf's.
+/// in use, or in a P-enclave outside ring 0 or with another FS base than now; a page fault outside
+/// the enclave's range; and a fault on a missing page,
+/// unless the enclave is resident and the access was not a leaf's.
 pub const LAND_EXCEPTIONS: u32 = 0x4d04;
 
 crate::plain_data! {

@@ -72,6 +72,11 @@ pub fn cap() -> Result<ExitCode> {
             .u16(ALG_SHA256)
             .bytes(&sha256(&[&CAP_EVENT]));
         let [] = run("extend", &[&LAUNCH_PCR.to_be_bytes(), &digests])?;
+    } else {
+        ensure!(
+            !std::fs::exists("/sys/firmware/acpi/tables/TPM2")?,
+            "the firmware lists a TPM, but there is no {DEVICE} to cap it through; load its driver"
+        );
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -138,6 +138,11 @@ enclave_entry:
     enclu
     ud2
 
+    // No handler may run from here on: an OCALL of its own would be parked over this one.
+.Lpark:
+    mov fs:[{parked}], rsp
+    jmp .Lleave
+
 .Lcrashed:
     mov eax, {status_crashed}
     jmp .Lleave_with_status
@@ -178,8 +183,7 @@ motte_call_host:
     test [rsp - 64], eax
     stmxcsr [rsp]
     fnstcw [rsp + 4]
-    mov fs:[{parked}], rsp
-    jmp .Lleave
+    jmp .Lpark
 
     .type motte_unwind_to_entry, @function
 motte_unwind_to_entry:

@@ -300,6 +300,9 @@ motte_exception_landing:
 motte_exception_admission:
     cmp byte ptr [rip + {state}], {running}
     jne .Lrefuse
+    // On the way to or from ring 3, the registers are that code's.
+    cmp qword ptr fs:[{kernel_rsp}], 0
+    jne .Lrefuse
     cmp rsp, fs:[{lowest_rsp}]
     jb .Lrefuse
     cmp rsp, fs:[{highest_rsp}]
@@ -361,6 +364,7 @@ motte_exception_admission:
     "#,
     is_busy = const offset_of!(Thread, landing.is_busy),
     owned = const offset_of!(Thread, ring0.owned),
+    kernel_rsp = const offset_of!(Thread, ring0.kernel_rsp),
     own_exceptions = const OWN_EXCEPTIONS,
     gate_vmmcall = const Gate::Vmmcall as u8,
     gate = sym leaf::GATE,

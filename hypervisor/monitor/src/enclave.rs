@@ -215,10 +215,16 @@ impl Stay<'_, '_> {
             Exit::Exception(raised) if raised.vector == vector::PF => Origin::Instruction,
             _ => Origin::Leaf,
         };
+        let fs_base = self.untrusted_fs_base();
         !self.is_confined()
             && (self.thread)
-                .land(self.cpu.registers, exception, origin)
+                .land(self.cpu.registers, fs_base, exception, origin)
                 .is_some()
+    }
+
+    /// Only in mode P can code that the enclave does not trust have set it.
+    fn untrusted_fs_base(&self) -> u64 {
+        self.privileged.as_ref().map_or(0, |_| self.cpu.bases().fs)
     }
 
     /// Whether the code that exited is confined by a P-enclave, rather than part of its kernel.
@@ -335,7 +341,10 @@ impl Stay<'_, '_> {
                 (gprs.rax, gprs.rbx) = (gate as u64, settings.into());
                 (gprs.rcx, gprs.rdx) = (thread.shape.buffer, thread.shape.buffer_size);
             }
-            (leaf::LAND_EXCEPTIONS, _) => thread.land_exceptions(registers)?,
+            (leaf::LAND_EXCEPTIONS, _) => {
+                let fs_base = self.untrusted_fs_base();
+                thread.land_exceptions(self.cpu.registers, fs_base)?;
+            }
             (leaf::PRIVILEGED_INFO, Some(_)) => {
                 gprs.rbx = machine.enclave_window();
                 gprs.rcx = machine.enclave_window() + thread.shape.buffer_offset();

@@ -16,6 +16,7 @@ pub(crate) struct Landing {
     vectors: u64,
     rip: u64,
     record: u64,
+    fs_base: u64,
 }
 
 /// What raised an exception.
@@ -28,11 +29,12 @@ pub enum Origin {
 
 impl Thread<'_> {
     /// [`LAND_EXCEPTIONS`](motte_abi::leaf::LAND_EXCEPTIONS).
-    pub fn land_exceptions(&self, registers: &Registers) -> Result<(), Exception> {
+    pub fn land_exceptions(&self, registers: &Registers, fs_base: u64) -> Result<(), Exception> {
         let landing = Landing {
             vectors: registers.gprs.rbx,
             rip: registers.gprs.rcx,
             record: registers.gprs.rdx,
+            fs_base,
         };
         require(
             landing.vectors & !u64::from(OWNABLE_EXCEPTIONS) == 0
@@ -47,9 +49,11 @@ impl Thread<'_> {
     }
 
     /// Sends the thread to its landing code, or changes nothing and returns `None`.
+    /// That code finds its data through FS, so the base must be the one that it was named with.
     pub fn land(
         &self,
         registers: &mut Registers,
+        fs_base: u64,
         exception: Exception,
         origin: Origin,
     ) -> Option<()> {
@@ -59,6 +63,7 @@ impl Thread<'_> {
         if !is_wanted || self.cssa != 0 || is_debugged || self.is_for_linux(exception, origin) {
             return None;
         }
+        (fs_base == landing.fs_base).then_some(())?;
         let enclave = self.seat.enclave;
         let page = enclave
             .accessible(&self.shape, landing.record, Access::Write)

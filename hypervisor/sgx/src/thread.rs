@@ -1,7 +1,7 @@
 //! A thread inside an enclave, and what the monitor keeps for it in its TCS page.
 
 use core::mem::offset_of;
-use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use core::sync::atomic::Ordering::Relaxed;
 
 use motte_abi::PAGE_SIZE;
 use motte_abi::leaf::Gate;
@@ -10,7 +10,7 @@ use motte_abi::sgx::{GprSgx, Rights, Tcs};
 use motte_abi::x86::{Access, Exception, FRAME_MASK, SegmentBases, page_fault};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use crate::atomic::Frame;
+use crate::atomic::{AtomicU64, Frame};
 use crate::enclave::{Enclave, GENERATION, ROOT, Shape};
 use crate::epc::{EpcPage, PAGE, Slot, State};
 use crate::landing::Landing;

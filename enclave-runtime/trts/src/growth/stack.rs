@@ -18,13 +18,15 @@ use crate::{SIMULATION, image, thread::Thread};
 /// A stack grows by a quarter, within these bounds, if there is memory to spare.
 const SMALLEST_STEP: usize = 64 << 10;
 const LARGEST_STEP: usize = 2 << 20;
+/// What `reach` may use. Were it to run out, it would be entered again and accept pages twice.
+const GROWING_STACK: usize = PAGE_SIZE;
 
 /// The part of a thread's stack that has pages.
 #[repr(C)]
 pub struct Extent {
     bottom: Cell<usize>,
     top: Cell<usize>,
-    /// With a lower RSP, an exception's context would not fit above `bottom`.
+    /// With a lower RSP, an exception's context and `reach` would not fit above `bottom`.
     pub ample_rsp: Cell<usize>,
     /// A page fault below this may be older than its page. Zero if the stack is whole.
     unsettled_end: Cell<usize>,
@@ -41,7 +43,12 @@ impl Extent {
 
 fn set_bottom(thread: &Thread, bottom: usize) {
     thread.extent.bottom.set(bottom);
-    thread.extent.ample_rsp.set(bottom + thread.landing.room());
+    let can_grow = bottom > thread.stack().start;
+    let margin = if can_grow { GROWING_STACK } else { 0 };
+    thread
+        .extent
+        .ample_rsp
+        .set(bottom + margin + thread.landing.room());
 }
 
 pub fn prepare(thread: &Thread) {
@@ -84,7 +91,8 @@ fn reach(thread: &Thread, address: usize) -> bool {
 /// Runs in the refuge. Afterwards the exception either fits, or is a stack overflow.
 extern "C" fn make_room(rsp: usize) {
     let thread = Thread::current();
-    if !reach(thread, rsp - thread.landing.room()) {
+    let lowest = rsp - thread.landing.room() - GROWING_STACK;
+    if !reach(thread, lowest.max(thread.stack().start)) {
         thread.landing.close();
     }
 }

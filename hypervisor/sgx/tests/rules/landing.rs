@@ -21,7 +21,7 @@ fn ask(thread: &Thread, vectors: u64, rip: u64, record: u64) -> Result<(), Excep
         rdx: record,
         ..Gprs::default()
     };
-    thread.land_exceptions(&Registers { gprs, ..caller() })
+    thread.land_exceptions(&Registers { gprs, ..caller() }, DATA)
 }
 
 fn enter<'a>(rig: &'a Rig, enclave: &Enclave) -> Thread<'a> {
@@ -31,7 +31,9 @@ fn enter<'a>(rig: &'a Rig, enclave: &Enclave) -> Thread<'a> {
 
 fn lands(thread: &Thread, exception: Exception, origin: Origin) -> bool {
     let mut registers = caller();
-    let landed = thread.land(&mut registers, exception, origin).is_some();
+    let landed = thread
+        .land(&mut registers, DATA, exception, origin)
+        .is_some();
     assert!(landed || registers == caller());
     landed
 }
@@ -49,7 +51,9 @@ fn an_exception_lands_once_if_it_was_asked_for() {
     let mut registers = caller();
     (registers.gprs.rax, registers.rip, registers.rflags) = (7, CODE, flags);
     let gprs = registers.gprs;
-    let landed = thread.land(&mut registers, Exception::UD, Origin::Instruction);
+    let forged = thread.land(&mut registers, CODE, Exception::UD, Origin::Instruction);
+    assert_eq!(forged, None, "not with another FS");
+    let landed = thread.land(&mut registers, DATA, Exception::UD, Origin::Instruction);
     let (rip, rflags) = (HANDLER, 0x203);
     assert_eq!(
         (landed, registers),
