@@ -187,8 +187,8 @@ impl Stay<'_, '_> {
                 return Err(Exception::GP.into());
             }
             Exit::Exception(exception) => self.exception(exception),
-            Exit::Cpuid => Err(Exception::UD.into()),
-            Exit::ReadMsr | Exit::WriteMsr | Exit::Port(_) => Err(Exception::GP.into()),
+            Exit::Cpuid | Exit::Port(_) => Err(Exception::UD.into()),
+            Exit::ReadMsr | Exit::WriteMsr => Err(Exception::GP.into()),
             // A P-enclave's own IDT cannot help with these two.
             Exit::NestedFault { address, access } => match self.refused(address, access) {
                 Some(exception) if self.lands(exception, exit) => Ok(()),
