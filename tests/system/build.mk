@@ -9,8 +9,9 @@ system-test-files: all $$(SYSTEM_TEST_FILES)
 test-system: system-test-files
 	@tests/system/run.sh $(if $(CASES),$(VM) -- $(CASES))
 
+# Some cases need big-number code, which goes wrong on Bochs's models with ADX.
 test-intel: system-test-files
-	@TEST_SLOWNESS=10 tests/system/run.sh --cpu intel -- +full +modes
+	@TEST_SLOWNESS=10 tests/system/run.sh --cpu intel --cpu-model corei7_haswell_4770 -- +full +modes
 
 SOAK_SECONDS ?= 1800
 soak: system-test-files
