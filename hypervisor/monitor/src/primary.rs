@@ -40,10 +40,7 @@ pub fn run(monitor: &Monitor, cpu: &mut Cpu) {
                 shutdown::wipe();
                 log::warn!("Linux ends the machine's run: every enclave and key is wiped");
             }
-            Next::Reset => {
-                shutdown::wipe();
-                motte_hal::reset()
-            }
+            Next::Reset => shutdown::reset(),
         }
     }
 }

@@ -24,6 +24,14 @@ pub fn wipe() {
     });
 }
 
+/// After a triple fault of Linux, which leaves no word of its own.
+pub fn reset() -> ! {
+    // The port has no errors to report.
+    let _ = write!(Serial, "\r\nmotte: Linux had a triple fault\r\n");
+    wipe();
+    motte_hal::reset()
+}
+
 /// For a CPU on duty, which never sees a wipe half done.
 pub fn is_wiped() -> bool {
     IS_WIPED.load(Relaxed)

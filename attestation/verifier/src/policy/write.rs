@@ -18,10 +18,11 @@ pub fn describe(evidence: &Evidence, enclave: &EnclaveRules) -> String {
     let images = list([hex::encode(evidence.launch.monitor)]);
     let least_version = settings.security_version;
     let development = settings.is_development();
+    // Without a TPM, nothing vouches for the others.
     let protections = list(
         Protection::ALL
             .iter()
-            .filter(|&&protection| layout.has(protection)),
+            .filter(|&&protection| layout.has(protection) && layout.has(Protection::Tpm)),
     );
     let all_protections = list(Protection::ALL);
     let modes = list(
