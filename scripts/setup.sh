@@ -83,9 +83,10 @@ rust_from_conda_forge() {
             --channel conda-forge "rust=$rust_version" "rust-src=$rust_version"
 }
 
+# A package manager that the user has comes before a downloaded script.
 install_rust() {
     echo "setup: installing Rust $rust_version"
-    rust_from_rustup || rust_from_rustup_installer || rust_from_conda_forge ||
+    rust_from_rustup || rust_from_conda_forge || rust_from_rustup_installer ||
         die "cannot download Rust $rust_version; install it with rustup or micromamba, then run make again"
 }
 
