@@ -1,5 +1,5 @@
 /* app streams | app model GROUPS | app tampering STRIDE | app interruptions STRIDE |
- * app sample FILE. A stride of 1 tries every byte, node or call. */
+ * app sample FILE JOURNAL. A stride of 1 tries every byte, node or call. */
 #include <errno.h>
 #include <pthread.h>
 #include <string.h>
@@ -147,6 +147,18 @@ static void check_moving_to_another_enclave(void)
     CHECK_EQUAL(open_error("sealed", "r", NULL), SGX_ERROR_MAC_MISMATCH);
 }
 
+/* A released file, and the journal of a writer that was killed once it had overwritten node 2. */
+static void check_sample(const char *path, const char *journal)
+{
+    const bytes_t content = pattern(NODE + 904, 1), raw = load_raw(path);
+    CHECK_EQUAL(compare(path, content), 0);
+    memset(raw.data + 2 * NODE, 0, NODE);
+    store_raw("sample-v1.pfs", raw);
+    CHECK_EQUAL(compare("sample-v1.pfs", content), SGX_ERROR_MAC_MISMATCH);
+    store_raw("sample-v1.pfs_recovery", load_raw(journal));
+    CHECK_EQUAL(compare("sample-v1.pfs", content), 0);
+}
+
 int main(int argc, char **argv)
 {
     enclave = load_enclave("enclave.signed.so");
@@ -156,8 +168,8 @@ int main(int argc, char **argv)
         check_interruptions(atoi(argv[2]));
     } else if (argc == 3 && !strcmp(argv[1], "model")) {
         check_against_model(atoi(argv[2]));
-    } else if (argc == 3 && !strcmp(argv[1], "sample")) {
-        CHECK_EQUAL(compare(argv[2], pattern(NODE + 904, 1)), 0);
+    } else if (argc == 4 && !strcmp(argv[1], "sample")) {
+        check_sample(argv[2], argv[3]);
     } else {
         CHECK(argc == 2 && !strcmp(argv[1], "streams"));
         check_opening();
