@@ -3,8 +3,10 @@
 # make test        host tests, then system tests on emulated AMD and Intel servers
 # make test-intel  every system test on the emulated Intel server
 # make lint        formatting and static checks
+# make bench       the benchmarks
+# make deb         Debian packages in build/deb
 #
-# Each sets up what it needs; SETUP=no leaves that to you.
+# docs/testing.md has the others. Each sets up what it needs; SETUP=no leaves that to you.
 
 ifneq ($(words $(CURDIR)),1)
 $(error make and the kernel's build system cannot work in a folder whose path has a space)
@@ -20,11 +22,10 @@ KERNELS := 6.1 6.12 6.1-cloud 6.12-cloud
 
 # Each folder's build.mk adds its targets to these lists.
 ALL :=
+SDK_FILES :=
 HOST_TESTS :=
 SYSTEM_TEST_FILES :=
 LINTS :=
-# Crates that cannot be built for the host. Their own build.mk tests and lints them.
-BARE_CRATES :=
 
 # $(call fuzz,FOLDER,TARGET) runs a target of FOLDER/fuzz for FUZZ_SECONDS, on the corpus in
 # $(FUZZ)/TARGET. libFuzzer needs only coverage counters, which the stable compiler can add.
@@ -63,7 +64,7 @@ ifdef TOOLS_READY
 include $(sort $(wildcard */build.mk */*/build.mk))
 endif
 
-all: $(ALL)
+all: $(SDK_FILES) $(ALL)
 
 demo: all probe
 
@@ -73,7 +74,7 @@ test: test-host system-test-files
 test-host: test-rust $(HOST_TESTS)
 
 test-rust: all
-	@cargo test --quiet --workspace $(BARE_CRATES:%=--exclude %)
+	@cargo test --quiet --workspace
 
 lint: lint-format lint-rust lint-shell $(LINTS)
 
@@ -81,7 +82,7 @@ lint-format:
 	@cargo fmt --all --check
 
 lint-rust:
-	@cargo clippy --quiet --workspace $(BARE_CRATES:%=--exclude %) --all-targets -- -D warnings
+	@cargo clippy --quiet --workspace --all-targets -- -D warnings
 
 lint-shell:
 	@scripts/lint-shell.sh

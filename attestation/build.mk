@@ -8,7 +8,7 @@ DCAP_LIBRARIES := $(DCAP_VERSIONED) $(DCAP_VERSIONED:%=%.1) \
 DCAP_ARCHIVES := $(BUILD)/attestation/dcap.a $(BUILD)/attestation/dcap_sim.a
 
 SDK_FILES += $(DCAP_LIBRARIES)
-ALL += $(DCAP_LIBRARIES) $(TPM_TOOL)
+ALL += $(TPM_TOOL)
 
 $(TPM_TOOL): attestation/tpm-tool/motte-tpm.c
 	@mkdir -p $(@D)

@@ -2,7 +2,7 @@
 EXAMPLES := $(BUILD)/examples
 # These consist of `app` and its enclave.
 SMALL_EXAMPLES := hello write-barrier sandbox
-EXAMPLE_TARGETS := $(addprefix example-,$(SMALL_EXAMPLES) sqlite)
+EXAMPLE_TARGETS := $(addprefix example-,$(SMALL_EXAMPLES) sqlite remote-attestation)
 SQLITE_FILES := sqlite-enclave enclave.signed.so sqlite-native
 
 .PHONY: examples $(EXAMPLE_TARGETS)
@@ -27,13 +27,16 @@ demo: example-sqlite
 EXAMPLE_TESTS := $(BUILD)/system-tests
 SMALL_EXAMPLE_TESTS := $(SMALL_EXAMPLES:%=$(EXAMPLE_TESTS)/%/app)
 SYSTEM_TEST_FILES += $(SMALL_EXAMPLE_TESTS) $(EXAMPLE_TESTS)/sqlite/demo.sh \
-	$(EXAMPLE_TESTS)/sqlite/p/enclave.signed.so
+	$(EXAMPLE_TESTS)/sqlite/p/enclave.signed.so $(EXAMPLE_TESTS)/remote-attestation/demo.sh
 
 $(SMALL_EXAMPLE_TESTS): $(EXAMPLE_TESTS)/%/app: example-%
 	@install -D --compare -t $(@D) $(EXAMPLES)/$*/app $(EXAMPLES)/$*/enclave.signed.so
 
 $(EXAMPLE_TESTS)/sqlite/demo.sh: examples/sqlite/demo.sh example-sqlite
 	@install -D --compare -t $(@D) $< $(SQLITE_FILES:%=$(EXAMPLES)/sqlite/%)
+
+$(EXAMPLE_TESTS)/remote-attestation/demo.sh: examples/remote-attestation/demo.sh example-remote-attestation
+	@install -D --compare -t $(@D) $< $(addprefix $(EXAMPLES)/remote-attestation/,server client enclave.signed.so)
 
 # The same enclave, signed for mode p.
 $(EXAMPLES)/sqlite/obj/enclave.so $(EXAMPLES)/sqlite/sqlite-enclave: example-sqlite ;

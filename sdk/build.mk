@@ -9,7 +9,6 @@ SDK_SETTINGS := $(SDK)/environment $(SDK)/buildenv.mk
 SDK_PKGCONFIG := $(SDK_SHARED_LIBRARIES:%=$(SDK)/pkgconfig/lib%.pc)
 
 SDK_FILES += $(SDK_HEADERS) $(SDK_SETTINGS) $(SDK_PKGCONFIG)
-ALL += $(SDK_HEADERS) $(SDK_SETTINGS) $(SDK_PKGCONFIG)
 
 $(SDK_HEADERS): $(SDK)/%: sdk/%
 	@install -D -m 644 $< $@

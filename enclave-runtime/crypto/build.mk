@@ -38,7 +38,6 @@ $(TCRYPTO): $(TCRYPTO_MEMBERS) $(addprefix $(TCRYPTO_OUT)/,cpu.o shims.o fips.o)
 	@$(AR) rcsD $@ $^
 
 SDK_FILES += $(TCRYPTO)
-ALL += $(TCRYPTO)
 -include $(wildcard $(TCRYPTO_OUT)/*.d)
 
 .PHONY: tcrypto

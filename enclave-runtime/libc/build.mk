@@ -42,7 +42,6 @@ $(SDK)/lib64/libsgx_tcmalloc.a:
 LIBC_FILES := $(LIBC_HEADERS) $(LIBC_ARCHIVE) $(SDK)/lib64/libsgx_tcmalloc.a
 .PHONY: libc
 libc: $(LIBC_FILES)
-ALL += $(LIBC_FILES)
 SDK_FILES += $(LIBC_FILES)
 
 .PHONY: test-libc-linking

@@ -25,5 +25,4 @@ $(LIBCXX_FOLDER_ALIASES): | $(LIBCXX_HEADERS)
 	@ln -sfn libcxx $@
 
 libc: $(LIBCXX_FILES)
-ALL += $(LIBCXX_FILES)
 SDK_FILES += $(LIBCXX_FILES)

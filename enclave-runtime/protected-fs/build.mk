@@ -26,7 +26,6 @@ $(UPROTECTED_FS): $(addprefix $(PROTECTED_FS_OUT)/,ocalls.o journal.o)
 	@$(AR) rcsD $@ $^
 
 SDK_FILES += $(TPROTECTED_FS) $(UPROTECTED_FS)
-ALL += $(TPROTECTED_FS) $(UPROTECTED_FS)
 -include $(wildcard $(PROTECTED_FS_OUT)/*.d)
 
 .PHONY: protected-fs

@@ -23,7 +23,6 @@ $(TSERVICE) $(KEY_EXCHANGE):
 	@$(AR) rcsD $@ $^
 
 SDK_FILES += $(TSERVICE) $(KEY_EXCHANGE)
-ALL += $(TSERVICE) $(KEY_EXCHANGE)
 -include $(wildcard $(TSERVICE_OUT)/*.d)
 
 .PHONY: tservice

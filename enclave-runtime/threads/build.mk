@@ -7,5 +7,4 @@ $(PTHREAD_ARCHIVE): $(call libc_objects,threads/pthread)
 	@ar rcsD $@ $^
 
 libc: $(PTHREAD_ARCHIVE)
-ALL += $(PTHREAD_ARCHIVE)
 SDK_FILES += $(PTHREAD_ARCHIVE)

@@ -4,7 +4,6 @@ TRTS := $(SDK)/lib64/libsgx_trts.a $(SDK)/lib64/libsgx_trts_sim.a
 TRTS_BUILD := $(BUILD)/trts
 
 SDK_FILES += $(TRTS)
-ALL += $(TRTS)
 
 # Arguments: the library's name, and cargo's options for it.
 define trts_recipe

@@ -2,7 +2,6 @@
 EDGER8R := $(SDK)/bin/x64/sgx_edger8r
 
 SDK_FILES += $(EDGER8R)
-ALL += $(EDGER8R)
 
 $(EDGER8R): sdk/edger8r/Cargo.toml $(shell find sdk/edger8r/src sdk/text/src -name '*.rs')
 	@cargo build --quiet --release -p motte-edger8r

@@ -4,7 +4,6 @@ RUST_CRATE_SOURCES := $(patsubst sdk/%,$(SDK)/%,$(wildcard sdk/rust/*/Cargo.toml
 RUST_CRATES := $(RUST_CRATE_SOURCES) $(SDK)/rust/Cargo.toml
 
 SDK_FILES += $(RUST_CRATES)
-ALL += $(RUST_CRATES)
 
 $(RUST_CRATE_SOURCES): $(SDK)/%: sdk/%
 	@install -D -m 644 $< $@

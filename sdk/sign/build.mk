@@ -4,7 +4,6 @@ SGX_SIGN := $(SDK)/bin/x64/sgx_sign
 TEST_SIGNING_KEY := $(BUILD)/test-signing-key.pem
 
 SDK_FILES += $(SGX_SIGN)
-ALL += $(SGX_SIGN)
 
 $(SGX_SIGN): $(shell find $(foreach crate,abi sdk/image sdk/sign sdk/text,$(crate)/src $(crate)/Cargo.toml) -type f)
 	@cargo build --quiet --release --package motte-sign

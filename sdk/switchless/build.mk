@@ -3,7 +3,6 @@ SWITCHLESS_ARCHIVES := $(SDK)/lib64/libsgx_tswitchless.a $(SDK)/lib64/libsgx_usw
 SWITCHLESS_INPUTS := sdk/switchless/queue.h $(wildcard sdk/include/*switchless.h)
 
 SDK_FILES += $(SWITCHLESS_ARCHIVES)
-ALL += $(SWITCHLESS_ARCHIVES)
 
 $(BUILD)/switchless/tswitchless.o: enclave-runtime/switchless/trusted.c $(SWITCHLESS_INPUTS)
 $(BUILD)/switchless/tswitchless.o: SWITCHLESS_FLAGS := -ffreestanding -fpie -fvisibility=hidden

@@ -4,7 +4,6 @@ SGX_GDB := $(SDK)/bin/sgx-gdb $(SDK)/lib64/sgx-gdb.py
 URTS_FILES := $(URTS) $(SGX_GDB) $(SDK)/lib64/libsgx_capable.a
 
 SDK_FILES += $(URTS_FILES)
-ALL += $(URTS_FILES)
 
 # Arguments: the library's name, and cargo's options for it. Its signal handlers and thread
 # destructors must outlive a dlclose.
