@@ -6,6 +6,7 @@ scratch=$(mktemp -d)
 trap 'rm -r "$scratch"' EXIT
 moved="$scratch/sdk"
 mkdir -p "$moved/bin/x64"
+install -D /dev/null "$scratch/bin/motte"
 cp -r "$1"/{environment,buildenv.mk,pkgconfig} "$moved"
 
 expect() {
@@ -35,6 +36,7 @@ cd "$scratch"
 . sdk/environment
 moved=$(realpath "$moved")
 expect SGX_SDK "$SGX_SDK" "$moved"
+expect "the motte command" "$(command -v motte)" "${moved%/*}/bin/motte"
 expect LD_LIBRARY_PATH "$LD_LIBRARY_PATH" "$moved/lib64"
 expect "pkg-config's libdir" "$(realpath -m "$(pkg-config --variable=libdir libsgx_urts)")" "$moved/lib64"
 # shellcheck disable=SC2016 # make expands it

@@ -154,7 +154,7 @@ fn report_unsupported(file: &mut Elements) -> Result<()> {
             1,
             "EINIT refuses the SIGSTRUCT header that 1 gives",
         ),
-        ("ProvisionKey", 1, "Motte grants no provisioning keys"),
+        ("ProvisionKey", 1, "libsgx_urts does not ask for that key"),
         ("LaunchKey", 1, "Motte has no launch enclaves"),
         (
             "HW",
