@@ -22,14 +22,27 @@ pub const IMAGE_MAGIC: [u8; 8] = *b"MOTTEMON";
 pub const MAX_CPUS: u32 = 1024;
 pub const MAX_RAM_RANGES: usize = 128;
 
-/// What to reserve beside an EPC of `epc` bytes. The monitor takes what it needs from the
-/// start of the region, and the EPC follows.
-pub const fn monitor_size(cpus: u32, epc: u64) -> u64 {
-    const FIXED: u64 = 16 << 20;
-    const PER_CPU: u64 = 1 << 20;
-    const PER_PAGE: u64 = 24;
-    (FIXED + cpus as u64 * PER_CPU + epc / PAGE_SIZE as u64 * PER_PAGE)
+/// What the monitor cannot launch without, beside an EPC of `epc` bytes, on CPUs whose physical
+/// addresses have `address_bits`.
+pub fn least_monitor_size(cpus: u32, address_bits: u32, epc: u64) -> u64 {
+    const PAGE: u64 = PAGE_SIZE as u64;
+    /// The IOMMUs' device table and page table, 2 MiB each, and 3 MiB for the tables around holes.
+    const FIXED: u64 = IMAGE_SPAN + (7 << 20);
+    /// 96 frames for views; stacks, control blocks and bitmaps take about 50.
+    const PER_CPU: u64 = 160 * PAGE;
+    /// 16 in the map of the EPC, and a little in the tables that lead around the region.
+    const PER_PAGE: u64 = 17;
+    // A frame for each 512 GiB.
+    let nested_table = PAGE << (address_bits.clamp(48, 52) - 39);
+    (FIXED + nested_table + u64::from(cpus) * PER_CPU + epc / PAGE * PER_PAGE)
         .next_multiple_of(REGION_ALIGN)
+}
+
+/// What to reserve beside an EPC of `epc` bytes: just under 16 MiB and 1% of it, unless a machine
+/// with 48 address bits needs more. The monitor takes the start of the region, and the EPC follows.
+pub fn monitor_size(cpus: u32, epc: u64) -> u64 {
+    let allowance = (16 << 20) + epc / 100 - 1;
+    (allowance - allowance % REGION_ALIGN).max(least_monitor_size(cpus, 48, epc))
 }
 
 crate::plain_data! {
@@ -204,5 +217,49 @@ crate::numbered! {
         PcrUsed = 46 => "PCR 13 has been extended since the boot, by an earlier launch or by other software; reboot, and launch from the initramfs",
         BootNotMeasured = 47 => "the firmware did not measure the kernel and its initramfs; boot through UEFI with the TPM enabled, or pass --development",
         NotApproved = 48 => "the owner has not approved this boot chain, monitor and settings; run `motte setup` and reboot, or see `motte approve`",
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MIB: u64 = 1 << 20;
+
+    #[test]
+    fn the_monitor_gets_under_16_mib_and_a_hundredth_of_the_epc() {
+        for (cpus, least_epc) in [
+            (4, 2),
+            (4, 200),
+            (8, 256),
+            (16, 2048),
+            (64, 8192),
+            (256, 32768),
+        ] {
+            for epc in (0..20).map(|doublings| (least_epc * MIB) << doublings) {
+                let size = monitor_size(cpus, epc);
+                assert!(size < 16 * MIB + epc / 100, "{cpus} CPUs, {epc} bytes");
+                assert!(size.is_multiple_of(REGION_ALIGN));
+            }
+        }
+    }
+
+    #[test]
+    fn many_cpus_and_wide_addresses_get_what_they_need() {
+        assert!(monitor_size(MAX_CPUS, 2 * MIB) > u64::from(MAX_CPUS) * 150 * 4096);
+        assert_eq!(
+            least_monitor_size(2, 52, 256 * MIB) - least_monitor_size(2, 48, 256 * MIB),
+            30 * MIB
+        );
+    }
+
+    #[test]
+    fn what_the_first_release_reserved_is_enough() {
+        for cpus in [1, 2, 3, 64, MAX_CPUS] {
+            for epc in (1..26).map(|doublings| MIB << doublings) {
+                let reserved = (16 + u64::from(cpus)) * MIB + epc / 4096 * 24;
+                assert!(least_monitor_size(cpus, 48, epc) <= reserved);
+            }
+        }
     }
 }

@@ -1,6 +1,6 @@
 //! From facts to findings. Where a launch would be refused, the words are the launch's own.
 
-use motte_abi::launch::{MAX_CPUS, REGION_ALIGN, Refusal, monitor_size};
+use motte_abi::launch::{MAX_CPUS, REGION_ALIGN, Refusal, least_monitor_size};
 
 use super::facts::{Facts, Monitor, Virtualization};
 use crate::control::{NO_MODULE, refusal_text};
@@ -215,7 +215,12 @@ impl Findings {
         match facts.region {
             Some(region) if (region.start | region.size).is_multiple_of(REGION_ALIGN) => self
                 .require(
-                    region.size > monitor_size(facts.present_cpus, region.size),
+                    region.size
+                        > least_monitor_size(
+                            facts.present_cpus,
+                            facts.physical_address_bits,
+                            region.size,
+                        ),
                     format!("{} is reserved at {:#x}", Size(region.size), region.start),
                     Refusal::RegionTooSmall,
                 ),

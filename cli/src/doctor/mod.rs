@@ -49,6 +49,7 @@ pub fn run() -> anyhow::Result<ExitCode> {
 /// What stands against a launch at the next boot, and the setup cannot mend.
 pub struct Advice {
     pub cpus: u32,
+    pub address_bits: u32,
     pub problems: Vec<String>,
     pub warnings: Vec<String>,
 }
@@ -67,6 +68,7 @@ pub fn advise_setup(development: bool) -> Advice {
     let texts = |findings: Vec<Finding>| findings.into_iter().map(|finding| finding.text).collect();
     Advice {
         cpus: facts.present_cpus,
+        address_bits: facts.physical_address_bits,
         problems: texts(problems),
         warnings: texts(warnings),
     }

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use anyhow::Result;
 use motte_abi::attestation::PublicKey;
-use motte_abi::launch::{REGION_ALIGN, Range, monitor_size};
+use motte_abi::launch::{REGION_ALIGN, Range, least_monitor_size, monitor_size};
 
 use super::changes::{self, Change};
 use super::grub;
@@ -37,7 +37,8 @@ impl Plan {
     ) -> Result<Self> {
         let advice = doctor::advise_setup(settings.development);
         let epc = settings.epc.0.next_multiple_of(REGION_ALIGN);
-        let size = epc + monitor_size(advice.cpus, epc);
+        let least = least_monitor_size(advice.cpus, advice.address_bits, epc);
+        let size = epc + monitor_size(advice.cpus, epc).max(least);
         let taken =
             region::claimed_by_others(&fs::read_to_string("/proc/cmdline")?, grub::INIT_OPTION);
         let region = MemoryMap::read(FIRMWARE_MAP.as_ref())?.place(size, &taken)?;
