@@ -4,6 +4,7 @@
 #include <string.h>
 
 typedef char vector __attribute__((vector_size(16), aligned(1), may_alias));
+typedef char wide_vector __attribute__((vector_size(32), aligned(1), may_alias));
 typedef uint64_t word64 __attribute__((aligned(1), may_alias));
 typedef uint32_t word32 __attribute__((aligned(1), may_alias));
 typedef struct {
@@ -13,82 +14,84 @@ typedef struct {
 #define AT(type, address) (*(type *)(address))
 
 /* Moves up to two `type`s as a head and a tail, which may overlap. */
-#define MOVE_ENDS(type)                                  \
-    do {                                                 \
-        type head = AT(const type, from);                \
+#define MOVE_ENDS(type)                                      \
+    do {                                                     \
+        type head = AT(const type, from);                    \
         type tail = AT(const type, from + n - sizeof(type)); \
-        AT(type, to) = head;                             \
-        AT(type, to + n - sizeof(type)) = tail;          \
+        AT(type, to) = head;                                 \
+        AT(type, to + n - sizeof(type)) = tail;              \
     } while (0)
 
-static inline void move_64(char *to, const char *from)
-{
-    pair low = AT(const pair, from), high = AT(const pair, from + 32);
-    AT(pair, to) = low;
-    AT(pair, to + 32) = high;
-}
+/* Four `type`s in a row, in variables whose names start with `name`. */
+#define LOAD_FOUR(type, name, address)                                                  \
+    const type name##0 = ((const type *)(address))[0], name##1 = ((const type *)(address))[1], \
+               name##2 = ((const type *)(address))[2], name##3 = ((const type *)(address))[3]
+#define STORE_FOUR(type, name, address)                                  \
+    ((type *)(address))[0] = name##0, ((type *)(address))[1] = name##1, \
+    ((type *)(address))[2] = name##2, ((type *)(address))[3] = name##3
 
-/* Moves upwards in steps of 128 bytes, and returns how far it got. */
-__attribute__((target("avx"))) static size_t sweep(char *to, const char *from, size_t n)
-{
-    typedef long wide __attribute__((vector_size(32), aligned(1), may_alias));
-    const wide *source = (const wide *)from, *end = source + n / 128 * 4;
-    for (wide *target = (wide *)to; source != end; source += 4, target += 4) {
-        const wide a = source[0], b = source[1], c = source[2], d = source[3];
-        target[0] = a, target[1] = b, target[2] = c, target[3] = d;
+/* Moves more than four `type`s. The ends are read first and written last, so the loops can store
+ * to aligned addresses and ignore what is left over. */
+#define DEFINE_LONG_MOVE(name, type)                                                   \
+    __attribute__((noinline)) static void *name(char *to, const char *from, size_t n)  \
+    {                                                                                  \
+        const size_t one = sizeof(type), four = 4 * one;                               \
+        if ((uintptr_t)to - (uintptr_t)from >= n) {                                    \
+            const type head = AT(const type, from);                                    \
+            LOAD_FOUR(type, tail, from + n - four);                                    \
+            for (size_t at = one - (uintptr_t)to % one; at < n - four; at += four) {   \
+                LOAD_FOUR(type, step, from + at);                                      \
+                STORE_FOUR(type, step, to + at);                                       \
+            }                                                                          \
+            STORE_FOUR(type, tail, to + n - four);                                     \
+            AT(type, to) = head;                                                       \
+        } else {                                                                       \
+            const type tail = AT(const type, from + n - one);                          \
+            LOAD_FOUR(type, head, from);                                               \
+            for (size_t at = n - (uintptr_t)(to + n) % one; at > four; at -= four) {   \
+                LOAD_FOUR(type, step, from + at - four);                               \
+                STORE_FOUR(type, step, to + at - four);                                \
+            }                                                                          \
+            STORE_FOUR(type, head, to);                                                \
+            AT(type, to + n - one) = tail;                                             \
+        }                                                                              \
+        return to;                                                                     \
     }
-    return n / 128 * 128;
-}
 
-/* In an enclave XCR0 is the signed XFRM. */
+DEFINE_LONG_MOVE(move_with_sse, vector)
+__attribute__((target("avx"))) DEFINE_LONG_MOVE(move_with_avx, wide_vector)
+
+/* In an enclave XCR0 is the signed XFRM. Reading it is too slow for short moves. */
 static int has_avx(void)
 {
-    uint32_t xcr0;
-    __asm__ volatile("xgetbv" : "=a"(xcr0) : "c"(0) : "edx");
+    uint32_t xcr0, high;
+    __asm__ volatile("xgetbv" : "=a"(xcr0), "=d"(high) : "c"(0));
     return xcr0 & 4;
-}
-
-/* The ends are read first and written last, so the loops can store to aligned
- * addresses and ignore what is left over. */
-__attribute__((noinline)) static void move_long(char *to, const char *from, size_t n)
-{
-    char head[64], tail[64];
-    move_64(head, from);
-    move_64(tail, from + n - 64);
-    if ((uintptr_t)to - (uintptr_t)from >= n) {
-        size_t at = 64 - (uintptr_t)to % 64;
-        if (n >= 512 && has_avx())
-            at += sweep(to + at, from + at, n - at);
-        for (; at + 64 < n; at += 64)
-            move_64(to + at, from + at);
-    } else {
-        for (size_t end = n - (uintptr_t)(to + n) % 64; end > 64; end -= 64)
-            move_64(to + end - 64, from + end - 64);
-    }
-    move_64(to, head);
-    move_64(to + n - 64, tail);
 }
 
 void *memmove(void *destination, const void *source, size_t n)
 {
     char *to = destination;
     const char *from = source;
-    if (n <= 16) {
-        if (n >= 8) {
-            MOVE_ENDS(word64);
-        } else if (n >= 4) {
-            MOVE_ENDS(word32);
-        } else if (n) {
-            char middle = from[n / 2];
-            MOVE_ENDS(char);
-            to[n / 2] = middle;
-        }
-    } else if (n <= 32) {
-        MOVE_ENDS(vector);
-    } else if (n <= 64) {
+    if (n > 64) {
+        if (n > 128)
+            return n >= 512 && has_avx() ? move_with_avx(to, from, n) : move_with_sse(to, from, n);
+        LOAD_FOUR(vector, head, from);
+        LOAD_FOUR(vector, tail, from + n - 64);
+        STORE_FOUR(vector, head, to);
+        STORE_FOUR(vector, tail, to + n - 64);
+    } else if (n > 32) {
         MOVE_ENDS(pair);
-    } else {
-        move_long(to, from, n);
+    } else if (n >= 16) {
+        MOVE_ENDS(vector);
+    } else if (n >= 8) {
+        MOVE_ENDS(word64);
+    } else if (n >= 4) {
+        MOVE_ENDS(word32);
+    } else if (n) {
+        char middle = from[n / 2];
+        MOVE_ENDS(char);
+        to[n / 2] = middle;
     }
     return destination;
 }
@@ -115,17 +118,44 @@ void *memset(void *destination, int value, size_t n)
     return destination;
 }
 
+/* A bit for each of 16 bytes, whose lowest is that of the first difference; 0 if there is none. */
+static inline unsigned mismatch(const unsigned char *a, const unsigned char *b)
+{
+    return __builtin_ia32_pmovmskb128((vector)(AT(const vector, a) == AT(const vector, b))) - 0xffff;
+}
+
+/* Compares up to two `type`s as a head and a tail, which may overlap. */
+#define COMPARE_ENDS(type)                                                             \
+    do {                                                                               \
+        size_t at = AT(const type, a) == AT(const type, b) ? n - sizeof(type) : 0;     \
+        const uint64_t bits = AT(const type, a + at) ^ AT(const type, b + at);         \
+        if (!bits)                                                                     \
+            return 0;                                                                  \
+        at += (unsigned)__builtin_ctzll(bits) / 8;                                     \
+        return a[at] - b[at];                                                          \
+    } while (0)
+
 int memcmp(const void *left, const void *right, size_t n)
 {
     const unsigned char *a = left, *b = right;
-    for (; n >= 16; a += 16, b += 16, n -= 16) {
-        vector same = (vector)(AT(const vector, a) == AT(const vector, b));
-        unsigned different = __builtin_ia32_pmovmskb128(same) ^ 0xffff;
-        if (different)
-            return a[__builtin_ctz(different)] - b[__builtin_ctz(different)];
+    if (n >= 16) {
+        size_t at = 0;
+        unsigned bits;
+        while (!(bits = mismatch(a + at, b + at))) {
+            if ((at += 16) >= n - 16) {
+                at = n - 16;
+                if (!(bits = mismatch(a + at, b + at)))
+                    return 0;
+                break;
+            }
+        }
+        at += (unsigned)__builtin_ctz(bits);
+        return a[at] - b[at];
     }
-    for (; n >= 4 && AT(const word32, a) == AT(const word32, b); n -= 4)
-        a += 4, b += 4;
+    if (n >= 8)
+        COMPARE_ENDS(word64);
+    if (n >= 4)
+        COMPARE_ENDS(word32);
     for (; n; a++, b++, n--)
         if (*a != *b)
             return *a - *b;

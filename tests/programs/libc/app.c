@@ -1,4 +1,4 @@
-/* The trusted C library. */
+/* app [thorough]: the trusted C library. All sizes and alignments are too many for an emulator. */
 #include "check_failed.h"
 #include "libc_u.h"
 
@@ -11,12 +11,20 @@ static void overflow_is_fatal(sgx_status_t (*fill)(sgx_enclave_id_t, size_t))
     CHECK_OK(sgx_destroy_enclave(enclave));
 }
 
-int main(void)
+static void second_free_is_fatal(size_t size, int is_resized)
+{
+    const sgx_enclave_id_t enclave = load_enclave("small.signed.so");
+    CHECK_EQUAL(use_freed_block(enclave, size, is_resized), SGX_ERROR_ENCLAVE_CRASHED);
+    CHECK_OK(sgx_destroy_enclave(enclave));
+}
+
+int main(int count, char **arguments)
 {
     const sgx_enclave_id_t enclave = load_enclave("enclave.signed.so");
     CHECK_OK(test_heap(enclave));
+    CHECK_OK(test_reuse(enclave));
     CHECK_OK(test_reserved_memory(enclave));
-    CHECK_OK(test_memory(enclave));
+    CHECK_OK(test_memory(enclave, count > 1 && !strcmp(arguments[1], "thorough") ? 1 : 29));
     CHECK_OK(test_text(enclave));
     CHECK_OK(test_arithmetic(enclave));
     CHECK_OK(test_own_names(enclave));
@@ -24,4 +32,7 @@ int main(void)
 
     overflow_is_fatal(fill_heap_block);
     overflow_is_fatal(fill_stack_buffer);
+    second_free_is_fatal(32, 0);
+    second_free_is_fatal(32, 1);
+    second_free_is_fatal(3000, 0);
 }

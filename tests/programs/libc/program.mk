@@ -1,0 +1,1 @@
+libc.in_simulation := ./app thorough
