@@ -19,12 +19,12 @@ bench_link_app = $(CC) $(BENCH_FLAGS) -D_GNU_SOURCE -I$(dir $(filter %_u.c,$^)) 
 bench_with_workers := -Wl,--whole-archive,-lsgx_uswitchless,--no-whole-archive
 bench_signed = $(foreach name,$(1),$(BENCH)/$(name).signed.so $(BENCH)/$(name).p.signed.so)
 
-# What the system test `costs` runs.
-BENCH_COSTS := $(BENCH)/measure.sh $(addprefix $(BENCH)/,calls/app scale/app linux/app) \
-	$(call bench_signed,calls/enclave scale/enclave)
+# What the system tests `costs` and `sqlite-speed` run.
+BENCH_COSTS := $(BENCH)/measure.sh $(addprefix $(BENCH)/,calls/app scale/app linux/app workloads/app) \
+	$(call bench_signed,calls/enclave scale/enclave workloads/enclave)
 BENCH_FILES := $(BENCH_COSTS) $(BENCH)/qemu_plugin.so $(BENCH)/linux/sample.i \
-	$(addprefix $(BENCH)/,workloads/app simulation/calls/app simulation/calls/enclave.signed.so) \
-	$(call bench_signed,workloads/enclave) $(BENCH_SIZES:%=$(BENCH)/scale/%M.signed.so) \
+	$(addprefix $(BENCH)/,simulation/calls/app simulation/calls/enclave.signed.so) \
+	$(BENCH_SIZES:%=$(BENCH)/scale/%M.signed.so) \
 	$(addprefix $(BUILD)/simulation-tests/crypto/,app enclave.signed.so)
 SYSTEM_TEST_FILES += $(BENCH_COSTS)
 

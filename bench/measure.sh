@@ -6,6 +6,15 @@ set -eu
 cd "$(dirname "$0")"
 unset MOTTE_MODE MOTTE_HOST_MEMORY TEST_MODE
 
+# On an emulated server, each wait for one of the host's files would count as instructions.
+folder=$(mktemp -d -p /dev/shm)
+trap 'rm -r "$folder"' EXIT
+
+# QEMU counts each byte of REP MOVSB as an instruction, so glibc is told to copy with vectors.
+if [ "${BENCH_UNIT-}" = instructions ]; then
+    export GLIBC_TUNABLES=glibc.cpu.x86_rep_movsb_threshold=0x1000000:glibc.cpu.x86_rep_stosb_threshold=0x1000000
+fi
+
 # run PROGRAM VARIANT ARGUMENT...
 run() (
     case $2 in
@@ -43,19 +52,24 @@ for group; do
         in_each_mode calls switchless-ocall
         ;;
     live:*) in_each_mode scale live "${group#*:}" ;;
-    create:*) run scale gu create "${group#*:}" ;;
+    create:*)
+        cp scale/app scale/enclave.signed.so "scale/${group#*:}M.signed.so" "$folder"
+        run "$folder" gu create "${group#*:}"
+        ;;
     workloads)
         run workloads native
         in_each_mode workloads
         ;;
+    sqlite)
+        run workloads native ycsb-a
+        run workloads gu ycsb-a
+        ;;
     linux) run linux "$(linux_variant)" system-call fork page-fault context-switch pipe ;;
     compile)
-        folder=$(mktemp -d -p /dev/shm)
         cp "$(cc -print-prog-name=cc1)" linux/sample.i "$folder"
         ldd "$folder/cc1" | awk '$2 == "=>" { print $3 }' | xargs cp -t "$folder"
         install -D -t "$folder/lib64" /lib64/ld-linux-x86-64.so.2
         BENCH_COMPILER_FOLDER=$folder run linux "$(linux_variant)" compile
-        rm -r "$folder"
         ;;
     unload) motte unload >&2 ;;
     status) motte status --json >status.json ;;

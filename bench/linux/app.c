@@ -68,7 +68,7 @@ static void context_switches(unsigned rounds)
 static void run_compiler(void)
 {
     const char *folder = getenv("BENCH_COMPILER_FOLDER");
-    /* On an emulated server, each wait for one of the host's files would count as instructions. */
+    /* Even looking for a file of an emulated server's host is a wait. */
     CHECK(folder && chdir(folder) == 0 && (geteuid() != 0 || chroot(".") == 0));
     execle("./cc1", "cc1", "-quiet", "-O2", "-fpreprocessed", "sample.i", "-o", "sample.s", NULL,
            (char *[]){"LD_LIBRARY_PATH=.", NULL});

@@ -1,4 +1,4 @@
-/* app VARIANT: each workload in an enclave, or in the process if the variant is "native". */
+/* app VARIANT [WORKLOAD]: runs it, or each, in an enclave, or in the process if VARIANT is "native". */
 #include "harness.h"
 #include "meter.h"
 #include "workloads.h"
@@ -25,11 +25,13 @@ static void run(unsigned rounds)
 
 int main(int count, char **arguments)
 {
-    CHECK(count == 2);
+    CHECK(count == 2 || count == 3);
     if (strcmp(arguments[1], "native") != 0)
         enclave = load_enclave("enclave.signed.so");
     for (workload = 0; workload < WORKLOADS; workload++) {
         const unsigned rounds = sizes[workload].rounds;
+        if (count == 3 && strcmp(arguments[2], sizes[workload].name) != 0)
+            continue;
         if (enclave) {
             run(rounds);
             CHECK_EQUAL(checksum, workloads[workload](rounds));
