@@ -3,11 +3,12 @@
 mod boot;
 mod diagnosis;
 mod facts;
+mod findings;
 
 use std::process::ExitCode;
 
-use diagnosis::{Finding, Grade};
 use facts::{Facts, Monitor};
+use findings::{Finding, Grade};
 
 use crate::output;
 

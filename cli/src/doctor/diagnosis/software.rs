@@ -1,0 +1,115 @@
+//! Findings about the boot, the kernel and the launch.
+
+use motte_abi::launch::{REGION_ALIGN, Refusal, least_monitor_size};
+
+use crate::control::{NO_MODULE, refusal_text};
+use crate::doctor::facts::{Facts, Monitor};
+use crate::doctor::findings::{Findings, Grade};
+use crate::setup::keys::DRIFT;
+use crate::size::Size;
+
+const OLDEST_KERNEL: (u32, u32) = (6, 1);
+
+pub const DEVELOPMENT_LAUNCH: &str = "this is a development launch, which is not for secrets; \
+    `motte status` lists the protections that it lacks";
+pub const OLD_KERNEL: &str = "the kernel is older than Linux 6.1; install a newer one";
+pub const DEV_NOEXEC: &str =
+    "/dev is mounted noexec, so no enclave's code can be mapped; run `mount -o remount,exec /dev`";
+pub const NO_UEFI: &str = "the machine did not boot through UEFI, so only a development launch is possible; \
+    turn legacy boot (CSM) off in the firmware's settings";
+pub const UNMEASURED_GRUB: &str = "GRUB does not measure what it boots, so only a development launch is possible; \
+    install grub-efi-amd64-signed and shim-signed, run grub-install, and reboot";
+const NO_HEADERS: &str = "the kernel's headers are missing, so DKMS cannot build the module; install linux-headers-amd64";
+pub const SECURE_BOOT: &str = "Secure Boot is on, so Linux loads only signed modules; \
+    enrol DKMS's key with `mokutil --import /var/lib/dkms/mok.pub`, and confirm it at the next boot";
+
+impl Findings {
+    pub fn kernel(&mut self, facts: &Facts) {
+        let (major, minor) = facts.kernel;
+        self.require(
+            facts.kernel >= OLDEST_KERNEL,
+            format!("the kernel is Linux {major}.{minor}"),
+            OLD_KERNEL,
+        );
+        self.add_if(
+            facts.has_flag("fred"),
+            Grade::Problem,
+            Refusal::KernelFeature,
+        );
+        let flushes_by_broadcast = facts.has_flag("invlpgb") && facts.kernel >= (6, 15);
+        self.add_if(flushes_by_broadcast, Grade::Problem, Refusal::KernelFeature);
+        let needs_module = matches!(facts.monitor, Monitor::NoModule);
+        self.add_if(
+            needs_module && !facts.boot.has_headers,
+            Grade::Note,
+            NO_HEADERS,
+        );
+        self.add_if(facts.boot.is_secure, Grade::Note, SECURE_BOOT);
+    }
+
+    pub fn boot(&mut self, facts: &Facts) {
+        let boot = &facts.boot;
+        match (boot.is_uefi, boot.grub_measures) {
+            (false, _) => self.add(Grade::Warning, NO_UEFI),
+            (true, Some(false)) => self.add(Grade::Warning, UNMEASURED_GRUB),
+            (true, Some(true)) => self.add(
+                Grade::Fine,
+                "the machine boots through UEFI, and GRUB measures",
+            ),
+            (true, None) => self.add(Grade::Fine, "the machine boots through UEFI"),
+        }
+        if let Some(failure) = &boot.launch_failure {
+            self.for_setup(|this| {
+                this.add(
+                    Grade::Problem,
+                    format!("the launch at boot failed: {failure}"),
+                )
+            });
+        } else if !matches!(facts.monitor, Monitor::Running { .. }) && boot.launch_pcr_is_used {
+            self.for_setup(|this| this.add(Grade::Warning, Refusal::PcrUsed));
+        }
+        self.add_if(facts.dev_is_noexec, Grade::Problem, DEV_NOEXEC);
+        self.add_if(boot.keys_have_drifted, Grade::Note, DRIFT);
+    }
+
+    pub fn memory(&mut self, facts: &Facts) {
+        match facts.region {
+            Some(region) if (region.start | region.size).is_multiple_of(REGION_ALIGN) => self
+                .require(
+                    region.size
+                        > least_monitor_size(
+                            facts.present_cpus,
+                            facts.physical_address_bits,
+                            region.size,
+                        ),
+                    format!("{} is reserved at {:#x}", Size(region.size), region.start),
+                    Refusal::RegionTooSmall,
+                ),
+            _ => self.add(Grade::Problem, Refusal::RegionNotReserved),
+        }
+    }
+
+    pub fn monitor(&mut self, facts: &Facts) {
+        match &facts.monitor {
+            Monitor::NoModule => self.add(Grade::Problem, NO_MODULE),
+            Monitor::Unreachable(error) => self.add(Grade::Problem, error),
+            Monitor::Stopped { refusal: 0 } | Monitor::Running { development: false } => {
+                self.add(Grade::Fine, "the kernel module is loaded");
+            }
+            // The boot's own account has said the same.
+            Monitor::Stopped { refusal }
+                if facts
+                    .boot
+                    .launch_failure
+                    .as_ref()
+                    .is_some_and(|text| text.contains(&refusal_text(*refusal))) => {}
+            Monitor::Stopped { refusal } => {
+                self.add(
+                    Grade::Problem,
+                    format!("the last launch was refused: {}", refusal_text(*refusal)),
+                );
+            }
+            Monitor::Running { development: true } => self.add(Grade::Warning, DEVELOPMENT_LAUNCH),
+        }
+    }
+}

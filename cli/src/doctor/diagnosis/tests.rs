@@ -1,0 +1,280 @@
+//! Each flaw of an otherwise good server gives one finding, with a fix.
+
+use motte_abi::launch::{Range, Refusal};
+
+use super::hardware::*;
+use super::software::*;
+use super::*;
+use crate::control::NO_MODULE;
+use crate::doctor::boot::Boot;
+use crate::doctor::facts::Virtualization::{self, Svm, Vmx};
+use crate::doctor::findings::Grade;
+use crate::setup::keys::DRIFT;
+
+fn server(virtualization: Virtualization) -> Facts {
+    let own = if virtualization == Svm {
+        ["svm", "npt"]
+    } else {
+        ["vmx", "ept"]
+    };
+    let flags = own
+        .into_iter()
+        .chain(["xsave", "rdrand", "fsgsbase", "pdpe1gb", "nx"]);
+    Facts {
+        monitor: Monitor::Stopped { refusal: 0 },
+        virtualization: Some(virtualization),
+        cpu_flags: flags.map(Into::into).collect(),
+        locked_off_in_msr: false,
+        kvm_loaded: false,
+        online_cpus: 8,
+        present_cpus: 8,
+        region: Some(Range {
+            start: 4 << 30,
+            size: 1 << 30,
+        }),
+        has_tpm2: true,
+        has_iommu: true,
+        linux_drives_iommu: false,
+        largest_apic_id: 255,
+        physical_address_bits: 46,
+        kernel: (6, 12),
+        flaws: Vec::new(),
+        encrypts_memory: true,
+        dev_is_noexec: false,
+        boot: Boot {
+            is_uefi: true,
+            grub_measures: Some(true),
+            has_headers: true,
+            ..Boot::default()
+        },
+    }
+}
+
+/// What the doctor objects to on a good server after `change`.
+fn objections(virtualization: Virtualization, change: impl Fn(&mut Facts)) -> Vec<(Grade, String)> {
+    let mut facts = server(virtualization);
+    change(&mut facts);
+    let findings = diagnose(&facts)
+        .into_iter()
+        .filter(|finding| finding.grade != Grade::Fine);
+    findings
+        .map(|finding| (finding.grade, finding.text))
+        .collect()
+}
+
+#[track_caller]
+fn expect(
+    virtualization: Virtualization,
+    change: impl Fn(&mut Facts),
+    grade: Grade,
+    text: impl ToString,
+) {
+    let text = text.to_string();
+    assert!(text.contains("; "), "no fix in: {text}");
+    assert_eq!(objections(virtualization, change), [(grade, text)]);
+}
+
+#[test]
+fn good_servers_pass() {
+    assert_eq!(objections(Svm, |_| {}), []);
+    assert_eq!(objections(Vmx, |_| {}), []);
+}
+
+#[test]
+fn each_missing_flag_is_named() {
+    for (virtualization, flag, refusal) in [
+        (Svm, "svm", Refusal::VirtualizationLocked),
+        (Svm, "npt", Refusal::NoNestedPaging),
+        (Vmx, "vmx", Refusal::VirtualizationLocked),
+        (Vmx, "ept", Refusal::NoNestedPaging),
+        (Svm, "xsave", Refusal::NoXsave),
+        (Vmx, "rdrand", Refusal::NoRdrand),
+        (Svm, "fsgsbase", Refusal::NoFsgsbase),
+        (Vmx, "pdpe1gb", Refusal::NoGigabytePages),
+        (Svm, "nx", Refusal::NoExecuteDisable),
+    ] {
+        expect(
+            virtualization,
+            |facts| facts.cpu_flags.retain(|other| other != flag),
+            Grade::Problem,
+            refusal,
+        );
+    }
+}
+
+#[test]
+fn each_other_obstacle_is_named() {
+    use Grade::Problem;
+    expect(
+        Svm,
+        |facts| facts.virtualization = None,
+        Problem,
+        Refusal::NoVirtualization,
+    );
+    expect(
+        Svm,
+        |facts| facts.locked_off_in_msr = true,
+        Problem,
+        Refusal::VirtualizationLocked,
+    );
+    expect(Vmx, |facts| facts.kvm_loaded = true, Problem, KVM_LOADED);
+    expect(
+        Vmx,
+        |facts| facts.cpu_flags.push("sgx".into()),
+        Problem,
+        Refusal::SgxEnabled,
+    );
+    expect(
+        Svm,
+        |facts| facts.online_cpus = 4,
+        Problem,
+        Refusal::CpuOffline,
+    );
+    expect(
+        Svm,
+        |facts| facts.monitor = Monitor::NoModule,
+        Problem,
+        NO_MODULE,
+    );
+}
+
+#[test]
+fn the_region_must_exist_be_aligned_and_suffice() {
+    for (region, refusal) in [
+        (None, Refusal::RegionNotReserved),
+        (Some((1 << 20, 1 << 30)), Refusal::RegionNotReserved),
+        (Some((4 << 30, 8 << 20)), Refusal::RegionTooSmall),
+    ] {
+        let region = region.map(|(start, size)| Range { start, size });
+        expect(Svm, |facts| facts.region = region, Grade::Problem, refusal);
+    }
+}
+
+#[test]
+fn a_development_launch_needs_no_tpm_or_iommu() {
+    expect(Svm, |facts| facts.has_tpm2 = false, Grade::Warning, NO_TPM);
+    expect(
+        Vmx,
+        |facts| facts.has_iommu = false,
+        Grade::Warning,
+        NO_IOMMU,
+    );
+    expect(
+        Vmx,
+        |facts| facts.linux_drives_iommu = true,
+        Grade::Warning,
+        IOMMU_TAKEN,
+    );
+}
+
+#[test]
+fn the_boot_and_the_kernel_are_judged() {
+    use Grade::{Note, Problem, Warning};
+    expect(Svm, |facts| facts.kernel = (5, 15), Problem, OLD_KERNEL);
+    expect(
+        Svm,
+        |facts| facts.largest_apic_id = 256,
+        Problem,
+        WIDE_APIC_IDS,
+    );
+    expect(
+        Svm,
+        |facts| facts.physical_address_bits = 39,
+        Problem,
+        Refusal::AddressSpace,
+    );
+    expect(
+        Vmx,
+        |facts| facts.cpu_flags.push("fred".into()),
+        Problem,
+        Refusal::KernelFeature,
+    );
+    expect(Svm, |facts| facts.dev_is_noexec = true, Problem, DEV_NOEXEC);
+    expect(
+        Svm,
+        |facts| facts.boot.lacks_sha256_bank = true,
+        Problem,
+        Refusal::TpmNoSha256,
+    );
+    expect(Svm, |facts| facts.boot.is_uefi = false, Warning, NO_UEFI);
+    expect(
+        Svm,
+        |facts| facts.boot.grub_measures = Some(false),
+        Warning,
+        UNMEASURED_GRUB,
+    );
+    expect(
+        Svm,
+        |facts| facts.boot.launch_pcr_is_used = true,
+        Warning,
+        Refusal::PcrUsed,
+    );
+    expect(
+        Svm,
+        |facts| facts.boot.keys_have_drifted = true,
+        Note,
+        DRIFT,
+    );
+}
+
+#[test]
+fn a_server_without_motte_needs_only_the_setup() {
+    let mut facts = server(Vmx);
+    facts.monitor = Monitor::NoModule;
+    facts.region = None;
+    (
+        facts.kvm_loaded,
+        facts.linux_drives_iommu,
+        facts.boot.is_secure,
+    ) = (true, true, true);
+    let findings = diagnose(&facts);
+    assert!(
+        findings
+            .iter()
+            .all(|finding| finding.is_for_setup || finding.grade <= Grade::Note)
+    );
+    assert!(findings.iter().any(|finding| finding.text == SECURE_BOOT));
+}
+
+#[test]
+fn a_refusal_at_boot_is_reported_once() {
+    let text = format!("launch refused: {}", Refusal::NotApproved);
+    let refused = |facts: &mut Facts| {
+        facts.monitor = Monitor::Stopped {
+            refusal: Refusal::NotApproved as u32,
+        };
+        facts.boot.launch_failure = Some(text.clone());
+        facts.boot.launch_pcr_is_used = true;
+    };
+    expect(
+        Svm,
+        refused,
+        Grade::Problem,
+        format!("the launch at boot failed: {text}"),
+    );
+}
+
+#[test]
+fn the_last_refusal_is_reported() {
+    let refusal = Refusal::EntryFailed;
+    let refused = |facts: &mut Facts| {
+        facts.monitor = Monitor::Stopped {
+            refusal: refusal as u32,
+        }
+    };
+    expect(
+        Vmx,
+        refused,
+        Grade::Problem,
+        format!("the last launch was refused: {refusal}"),
+    );
+}
+
+#[test]
+fn a_running_monitor_is_not_blamed_for_hiding_virtualization() {
+    let running = |facts: &mut Facts| {
+        facts.monitor = Monitor::Running { development: true };
+        facts.virtualization = None;
+    };
+    expect(Svm, running, Grade::Warning, DEVELOPMENT_LAUNCH);
+}
