@@ -8,11 +8,13 @@ use motte_abi::attestation::{APPROVAL_INDICES, ApprovalHeader, SettingsEvent, Si
 use motte_abi::launch::Config;
 use motte_abi::sgx::Measurement;
 use motte_tpm::policy::{approval_message, label, pcr_policy};
-use motte_verifier::Policy;
+use motte_verifier::boot::BootChain;
 use motte_verifier::crypto::{SigningKey, fingerprint};
+use motte_verifier::policy::{self, LaunchRules, Policy};
 use motte_verifier::reader::Reader;
 use zerocopy::IntoBytes;
 
+use super::review::{Comments, Grade, Review, trusted};
 use super::{files, tpm};
 use crate::output;
 
@@ -21,17 +23,8 @@ const MAX_VERSION: u32 = 31;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Sign an approval, wherever the owner's key is kept. It can never be withdrawn
-    Sign {
-        /// Names one boot chain, one monitor and its settings; see `motte policy --help`
-        #[arg(long, value_name = "FILE")]
-        policy: PathBuf,
-        /// The owner's private key
-        #[arg(long, value_name = "FILE")]
-        key: PathBuf,
-        #[arg(long, value_name = "FILE")]
-        output: PathBuf,
-    },
+    /// Show what a policy approves and sign it, wherever the owner's key is kept. It can never be withdrawn
+    Sign(Box<SignOptions>),
     /// Store an approval in this machine's TPM, where the next launch looks for it
     Install { approval: PathBuf },
     /// List the stored approvals
@@ -43,21 +36,28 @@ pub enum Command {
     },
 }
 
+#[derive(clap::Args)]
+pub struct SignOptions {
+    /// Names one boot chain, one monitor and its settings; see `motte policy --help`
+    #[arg(long, value_name = "FILE")]
+    policy: PathBuf,
+    /// The owner's private key
+    #[arg(long, value_name = "FILE", required_unless_present = "dry_run")]
+    key: Option<PathBuf>,
+    /// Where the approval goes
+    #[arg(long, value_name = "FILE", required_unless_present = "dry_run")]
+    output: Option<PathBuf>,
+    /// Show and check what would be approved, and sign nothing
+    #[arg(long)]
+    dry_run: bool,
+    #[command(flatten)]
+    trusted: trusted::Options,
+}
+
 impl Command {
     pub fn run(self) -> Result<ExitCode> {
         match self {
-            Self::Sign {
-                policy,
-                key,
-                output,
-            } => {
-                let approval = sign(
-                    &files::read_policy(&policy)?,
-                    &files::read_signing_key(&key)?,
-                )?;
-                files::write(&output, &approval)?;
-                output::print(summary(&approval)? + "\n")?;
-            }
+            Self::Sign(options) => options.run()?,
             Self::Install { approval } => install(&approval)?,
             Self::List => {
                 for (slot, content) in stored()?
@@ -75,26 +75,72 @@ impl Command {
     }
 }
 
-pub fn sign(policy: &Policy, owner: &SigningKey) -> Result<Vec<u8>> {
-    let ([boot], [monitor]) = (policy.boots(), &policy.monitor().images[..]) else {
-        bail!(
-            "an approval is for one [[boot]] and one of [monitor]'s images; remove the others from the policy"
+impl SignOptions {
+    fn run(self) -> Result<()> {
+        let name = || self.policy.display().to_string();
+        let text = files::read(&self.policy, policy::MAX_SIZE)?;
+        let policy = Policy::parse(&text).with_context(name)?;
+        let request = Request::of(&policy).with_context(name)?;
+        let review = Review::new(&request, &Comments::of(&text), &self.trusted.read()?);
+        match self.dry_run {
+            true => output::print(review.to_string())?,
+            false => eprint!("{review}"),
+        }
+        ensure!(
+            review.grade() != Grade::Differs,
+            "nothing was signed: the policy differs from what you trust. Name each file that was meant \
+             to change with --kernel, --initramfs, --grub-file or --monitor"
         );
-    };
-    let (launch, versions) = (policy.launch(), policy.monitor().least_version);
+        let (Some(key), Some(path), false) = (&self.key, &self.output, self.dry_run) else {
+            return Ok(());
+        };
+        let approval = sign(&policy, &files::read_signing_key(key)?)?;
+        files::write(path, &approval)?;
+        output::print(summary(&approval)? + "\n")
+    }
+}
+
+/// All of a policy that goes into an approval.
+pub struct Request<'a> {
+    pub boot: &'a BootChain,
+    pub monitor: &'a Measurement,
+    pub version: u32,
+    pub launch: &'a LaunchRules,
+}
+
+impl<'a> Request<'a> {
+    pub fn of(policy: &'a Policy) -> Result<Self> {
+        let ([boot], [monitor]) = (policy.boots(), &policy.monitor().images[..]) else {
+            bail!(
+                "an approval is for one [[boot]] and one of [monitor]'s images; remove the others from the policy"
+            );
+        };
+        let version = policy.monitor().least_version;
+        ensure!(
+            (1..=MAX_VERSION).contains(&version),
+            "[monitor]'s least_version must be that monitor's security version, from 1 to {MAX_VERSION}"
+        );
+        Ok(Self {
+            boot,
+            monitor,
+            version,
+            launch: policy.launch(),
+        })
+    }
+}
+
+pub fn sign(policy: &Policy, owner: &SigningKey) -> Result<Vec<u8>> {
+    let request = Request::of(policy)?;
+    let (launch, versions) = (request.launch, request.version);
     ensure!(
         launch.owners.contains(&Some(fingerprint(&owner.public()))),
         "the policy's `owners` does not name this key; write it with `motte policy --owner`"
-    );
-    ensure!(
-        (1..=MAX_VERSION).contains(&versions),
-        "[monitor]'s least_version must be that monitor's security version, from 1 to {MAX_VERSION}"
     );
     let flags = Config::flags(launch.development, launch.encryption);
     let settings = SettingsEvent::new(versions, flags, launch.mode_set(), owner.public());
     let header = ApprovalHeader {
         tag: ApprovalHeader::TAG,
-        policy: pcr_policy(&boot.pcr_values(), monitor, &settings),
+        policy: pcr_policy(&request.boot.pcr_values(), request.monitor, &settings),
         versions,
     };
     let messages =

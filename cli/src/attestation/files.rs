@@ -11,6 +11,8 @@ use motte_verifier::{Policy, policy};
 
 /// More than any key, approval or enrollment message takes.
 pub const SMALL: usize = 64 << 10;
+/// More than any kernel, initramfs or enclave takes.
+pub const LARGE: usize = 2 << 30;
 
 pub fn read(path: &Path, limit: usize) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();

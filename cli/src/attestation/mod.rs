@@ -6,6 +6,7 @@ pub mod enroll;
 pub mod evidence;
 pub mod files;
 pub mod policy;
+mod review;
 mod signature;
 pub mod tpm;
 pub mod verify;

@@ -17,7 +17,6 @@ use super::{files, signature};
 use crate::{mode, output};
 
 const NEXT_BOOT: &str = "For the next boot, in place of this one's";
-const LARGEST_FILE: usize = 2 << 30;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -87,7 +86,7 @@ impl Options {
     fn predict(&self, evidence: &mut Evidence) -> Result<()> {
         let (launch, log) = (&mut evidence.launch, &mut evidence.log);
         if let Some(path) = &self.kernel {
-            let digest = boot::kernel_digest(&files::read(path, LARGEST_FILE)?);
+            let digest = boot::kernel_digest(&files::read(path, files::LARGE)?);
             replace(
                 log,
                 Step::Kernel,
@@ -98,7 +97,7 @@ impl Options {
             replace(
                 log,
                 Step::Initramfs,
-                sha256(&[&files::read(path, LARGEST_FILE)?]),
+                sha256(&[&files::read(path, files::LARGE)?]),
             )?;
         }
         if let Some(text) = &self.command_line {
@@ -136,7 +135,7 @@ fn replace(log: &mut EventLog, step: Step, digest: Measurement) -> Result<()> {
 }
 
 fn rules_for(path: &Path) -> Result<EnclaveRules> {
-    let file = files::read(path, LARGEST_FILE)?;
+    let file = files::read(path, files::LARGE)?;
     let sigstruct = signature::of(&file).with_context(|| path.display().to_string())?;
     let pins = Pins::from_sw_defined(sigstruct.sw_defined).unwrap_or_default();
     let open = EnclaveRules::default();

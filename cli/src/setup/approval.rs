@@ -16,7 +16,7 @@ use motte_verifier::{Evidence, Policy};
 
 use super::prediction::{self, BootFiles};
 use super::settings::Settings;
-use super::{grub, image};
+use super::{commands, grub, image};
 use crate::attestation::{approve, evidence, files, tpm};
 use crate::installation::Installation;
 
@@ -67,7 +67,8 @@ pub fn obtain(settings: &Settings, owner: PublicKey, unattended: bool) -> Result
         return Ok(Outcome::Pending(format!(
             "The owner must approve the next boot, or its launch will be refused. Sealed data is safe meanwhile.\n  \
              where the key is:  motte approve sign --policy {REQUEST} --key KEY --output approval\n  \
-             then here:         motte approve install approval"
+             then here:         motte approve install approval\n\
+             `motte approve sign --help` tells how to check that file, which root here could have changed."
         )));
     };
     let approval = approve::sign(
@@ -131,7 +132,12 @@ fn next_boot(settings: &Settings, owner: PublicKey) -> Result<(String, [u8; 32])
         any: true,
         ..EnclaveRules::default()
     };
-    Ok((describe(&next, &any_enclave), policy_digest(&next)))
+    // `motte approve sign` shows a comment that it finds among the measurements.
+    let command_line = commands::kernel_command_line(&files.configuration)
+        .filter(|line| !line.contains(char::is_control))
+        .map(|line| format!("\n# The kernel's command line:\n# {line}\n"));
+    let policy = describe(&next, &any_enclave) + &command_line.unwrap_or_default();
+    Ok((policy, policy_digest(&next)))
 }
 
 fn policy_digest(Evidence { log, launch, .. }: &Evidence) -> [u8; 32] {

@@ -83,6 +83,8 @@ impl Image {
         tools::run(
             tools::command("mkinitramfs")
                 .env("MOTTE_LAUNCH", launch.path())
+                // The same files then give the same bytes, and so the same keys and approval.
+                .env("SOURCE_DATE_EPOCH", "0")
                 .arg("-o")
                 .arg(folder.path().join(INITRAMFS))
                 .arg(&self.release),

@@ -2,12 +2,13 @@
 
 mod approval;
 mod changes;
+pub mod commands;
 mod grub;
 mod image;
 pub mod keys;
 pub mod placement;
 mod plan;
-mod prediction;
+pub mod prediction;
 mod settings;
 mod tools;
 

@@ -9,9 +9,8 @@ use motte_verifier::crypto::sha256;
 use motte_verifier::event_log::EventLog;
 use motte_verifier::{Step, boot};
 
-use super::grub;
+use super::commands;
 
-const COMMAND_PCR: u32 = 8;
 const KERNEL_PATH: &[u8] = b"/motte/vmlinuz";
 
 pub struct BootFiles {
@@ -28,7 +27,7 @@ pub fn predict(log: &mut EventLog, files: &BootFiles) -> Result<()> {
         event.digest = match event.step() {
             Step::Kernel if kernel_is_read => boot::kernel_digest(&files.kernel)?,
             Step::Initramfs => sha256(&[&files.initramfs]),
-            Step::BootLoader if event.pcr == COMMAND_PCR => match files.command(text) {
+            Step::BootLoader if event.pcr == commands::PCR => match files.command(text) {
                 Some(command) => sha256(&[&command]),
                 None => continue,
             },
@@ -38,7 +37,7 @@ pub fn predict(log: &mut EventLog, files: &BootFiles) -> Result<()> {
             },
             _ => continue,
         };
-        kernel_is_read |= event.pcr != COMMAND_PCR && text.ends_with(KERNEL_PATH);
+        kernel_is_read |= event.pcr != commands::PCR && text.ends_with(KERNEL_PATH);
     }
     Ok(())
 }
@@ -57,37 +56,16 @@ impl BootFiles {
 
     /// What takes the place of a command that depends on the kernels or on our options.
     fn command(&self, description: &[u8]) -> Option<Vec<u8>> {
+        let configuration = &self.configuration;
         if description.starts_with(b"kernel_cmdline: ") {
-            let words = self.linux_command()?;
-            let arguments: Vec<_> = words[1..].iter().map(|word| requoted(word)).collect();
-            return Some(arguments.join(" ").into());
+            return commands::kernel_command_line(configuration).map(Into::into);
         }
         let command = description.strip_prefix(b"grub_cmd: ")?;
         if command.starts_with(b"linux") {
-            return Some(self.linux_command()?.join(" ").into());
+            return commands::linux(configuration).map(Into::into);
         }
-        // Defining a menu entry is a command too, whose last argument is the entry's source.
         let head = &command[..command.windows(3).position(|bytes| bytes == b" {\n")?];
-        let id = head.rsplit(|&byte| byte == b' ').next()?;
-        Some([head, b" ", grub::block(&self.configuration, id)?].concat())
-    }
-
-    fn linux_command(&self) -> Option<Vec<String>> {
-        let entry = grub::block(&self.configuration, grub::ENTRY_ID.as_bytes())?;
-        let mut lines = str::from_utf8(entry).ok()?.lines().map(str::trim_start);
-        shlex::split(lines.find(|line| line.starts_with("linux"))?)
-    }
-}
-
-/// How GRUB hands one argument to Linux.
-fn requoted(word: &str) -> String {
-    let word = word
-        .replace('\\', "\\\\")
-        .replace('\'', "\\'")
-        .replace('"', "\\\"");
-    match word.contains(' ') {
-        true => format!("\"{word}\""),
-        false => word,
+        commands::definition(configuration, head)
     }
 }
 

@@ -1,0 +1,54 @@
+//! What a policy's comments say about its digests. Whoever wrote the policy chose them, so they
+//! only help people to read it, and never decide whether it is signed.
+
+use std::collections::HashMap;
+
+use motte_abi::sgx::Measurement;
+use motte_verifier::crypto::sha256;
+
+const LONGEST_LABEL: usize = 60;
+
+#[derive(Default)]
+pub struct Comments {
+    labels: HashMap<Measurement, String>,
+    texts: HashMap<Measurement, String>,
+}
+
+impl Comments {
+    pub fn of(policy: &[u8]) -> Self {
+        let mut comments = Self::default();
+        for line in motte_text::decode(policy).lines() {
+            let (before, comment) = line.split_once('#').unwrap_or((line, ""));
+            let (digits, comment) = (before.trim().trim_matches(['"', '\'', ',']), comment.trim());
+            let mut digest = [0; 32];
+            if hex::decode_to_slice(digits, &mut digest).is_ok() {
+                let label = harmless(comment.chars().take(LONGEST_LABEL));
+                comments.labels.insert(digest, label);
+            } else {
+                let digest = sha256(&[comment.as_bytes()]);
+                comments.texts.insert(digest, harmless(comment.chars()));
+            }
+        }
+        comments
+    }
+
+    /// The comment beside this digest, which may be a lie.
+    pub fn label(&self, digest: &Measurement) -> Option<&str> {
+        let label = self.labels.get(digest).map(String::as_str);
+        label.filter(|label| !label.is_empty())
+    }
+
+    /// The comment that has this digest, and so is what was measured.
+    pub fn text(&self, digest: &Measurement) -> Option<&str> {
+        self.texts.get(digest).map(String::as_str)
+    }
+}
+
+/// Nothing in it can move a terminal's cursor or reorder a line.
+fn harmless(text: impl Iterator<Item = char>) -> String {
+    let show = |c: char| match c {
+        ' '..='~' => c.to_string(),
+        _ => c.escape_unicode().to_string(),
+    };
+    text.map(show).collect()
+}

@@ -1,0 +1,170 @@
+//! The owner's view of a kernel upgrade under GRUB, from an honest server and from a hostile one.
+
+use std::fs;
+use std::path::PathBuf;
+
+use motte_verifier::crypto::sha256;
+use motte_verifier::event_log::EventLog;
+use motte_verifier::policy::{EnclaveRules, describe};
+use motte_verifier::{Policy, Quote};
+
+use super::trusted::Options;
+use super::*;
+use crate::setup::prediction::{BootFiles, predict};
+
+const LOG: &[u8] = include_bytes!("../../setup/samples/event-log");
+const CONFIGURATION: &str = include_str!("../../setup/samples/grub.cfg");
+const QUOTE: &[u8] = include_bytes!("../../../../attestation/verifier/tests/samples/1/quote.bin");
+
+/// The least that counts as an EFI program: headers without a section, and then `content`.
+fn kernel(content: &str) -> Vec<u8> {
+    let mut image = vec![0; 512];
+    let fields: [(usize, &[u8]); 5] = [
+        (0, b"MZ"),
+        (0x3c, &[64]),
+        (64, b"PE"),
+        (88, b"\x0b\x02"),
+        (148, &[0, 2]),
+    ];
+    for (offset, bytes) in fields {
+        image[offset..][..bytes.len()].copy_from_slice(bytes);
+    }
+    [&image, content.as_bytes()].concat()
+}
+
+fn boot_files(release: &str) -> BootFiles {
+    BootFiles {
+        configuration: CONFIGURATION.replace("6.1.0", release).into(),
+        environment: Vec::new(),
+        kernel: kernel(release),
+        initramfs: format!("the initramfs of {release}").into(),
+    }
+}
+
+fn policy(files: &BootFiles) -> String {
+    let mut evidence = Quote::parse(QUOTE).unwrap().evidence;
+    evidence.log = EventLog::parse(LOG).unwrap();
+    predict(&mut evidence.log, files).unwrap();
+    let any = EnclaveRules {
+        any: true,
+        ..EnclaveRules::default()
+    };
+    describe(&evidence, &any)
+}
+
+/// Reviews `text` for an owner who has approved 6.1 and trusts the files of 6.12, less what `forget` takes.
+fn review(text: &str, forget: impl Fn(&mut Options)) -> Review {
+    let folder = tempfile::tempdir().unwrap();
+    let save = |name: &str, content: &[u8]| -> PathBuf {
+        fs::write(folder.path().join(name), content).unwrap();
+        folder.path().join(name)
+    };
+    let files = boot_files("6.12.0");
+    let mut options = Options {
+        reference: Some(save("old", policy(&boot_files("6.1.0")).as_bytes())),
+        kernel: Some(save("vmlinuz", &files.kernel)),
+        initramfs: Some(save("initrd.img", &files.initramfs)),
+        grub_file: vec![save("grub.cfg", &files.configuration)],
+        ..Options::default()
+    };
+    forget(&mut options);
+    let policy = Policy::parse(text.as_bytes()).unwrap();
+    Review::new(
+        &Request::of(&policy).unwrap(),
+        &Comments::of(text.as_bytes()),
+        &options.read().unwrap(),
+    )
+}
+
+fn upgrade() -> String {
+    policy(&boot_files("6.12.0"))
+}
+
+fn differences(review: Review) -> String {
+    let mut subjects: Vec<_> = review
+        .rows(Grade::Differs)
+        .map(|row| &*row.subject)
+        .collect();
+    subjects.dedup();
+    subjects.join(", ")
+}
+
+#[test]
+fn an_honest_upgrade_is_accounted_for() {
+    assert_eq!(review(&upgrade(), |_| {}).grade(), Grade::Checked);
+    let saved_on_windows = format!("\u{feff}{}", upgrade().replace('\n', "\r\n"));
+    assert_eq!(review(&saved_on_windows, |_| {}).grade(), Grade::Checked);
+}
+
+#[test]
+fn each_changed_file_must_be_named() {
+    let without = |forget: fn(&mut Options)| differences(review(&upgrade(), forget));
+    assert_eq!(without(|options| options.kernel = None), "PCR 9");
+    assert_eq!(without(|options| options.initramfs = None), "PCR 9");
+    assert_eq!(without(|options| options.grub_file.clear()), "PCR 8, PCR 9");
+}
+
+#[test]
+fn named_files_alone_leave_the_rest_unchecked() {
+    let alone = |options: &mut Options| options.reference = None;
+    assert_eq!(review(&upgrade(), alone).grade(), Grade::Unchecked);
+    let older = policy(&boot_files("6.1.0"));
+    assert_eq!(differences(review(&older, alone)), "boot");
+}
+
+#[test]
+fn no_digest_can_be_changed_added_or_left_out() {
+    let (text, stranger) = (upgrade(), format!("    \"{}\",", "66".repeat(32)));
+    let lines: Vec<_> = text.lines().collect();
+    let digests = (0..lines.len()).filter(|&index| lines[index].starts_with("    \""));
+    assert!(digests.clone().count() > 50);
+    for index in digests {
+        let line = lines[index];
+        for replacement in [&[&*stranger][..], &[&stranger, line], &[line, line], &[]] {
+            let forged = [&lines[..index], replacement, &lines[index + 1..]].concat();
+            let grade = review(&forged.join("\n"), |_| {}).grade();
+            assert_eq!(grade, Grade::Differs, "{line} became {replacement:?}");
+        }
+    }
+}
+
+#[test]
+fn neither_can_the_monitor_or_its_settings() {
+    let text = upgrade();
+    let monitor = hex::encode(Quote::parse(QUOTE).unwrap().evidence.launch.monitor);
+    for (old, new, subject) in [
+        (&*monitor, &*"66".repeat(32), "monitor"),
+        ("encryption = \"auto\"", "encryption = \"off\"", "launch"),
+        ("\"hu\", \"p\"]", "\"hu\"]", "launch"),
+        ("[[boot]]", "[[boot]]\nstartup_locality = 3", "PCR 0"),
+    ] {
+        assert_eq!(
+            differences(review(&text.replace(old, new), |_| {})),
+            subject
+        );
+    }
+    let other_file = |options: &mut Options| options.monitor = options.initramfs.clone();
+    assert_eq!(differences(review(&text, other_file)), "monitor");
+}
+
+#[test]
+fn a_shell_on_the_command_line_is_shown_and_refused() {
+    let mut files = boot_files("6.12.0");
+    let configuration = String::from_utf8(files.configuration).unwrap();
+    files.configuration = configuration.replace("/motte/init ", "/bin/sh ").into();
+    let line = commands::kernel_command_line(&files.configuration).unwrap();
+    let review = review(&format!("{}# {line}\n", policy(&files)), |_| {});
+    let mut rows = review.rows(Grade::Differs);
+    assert!(rows.any(|row| row.text.contains("rdinit=/bin/sh")));
+}
+
+#[test]
+fn comments_prove_nothing_and_cannot_hide_a_line() {
+    let initramfs = hex::encode(sha256(&[&boot_files("6.12.0").initramfs]));
+    let label = format!("{}\", # \u{202e}\u{9b}2K", "66".repeat(32));
+    let forged = upgrade().replace(&format!("{initramfs}\", #"), &label);
+    let review = review(&format!("{forged}# \"{initramfs}\"\n"), |_| {});
+    let shown = review.to_string();
+    assert!(shown.is_ascii() && shown.contains("\\u{202e}"), "{shown}");
+    assert_eq!(differences(review), "PCR 9, boot");
+}
