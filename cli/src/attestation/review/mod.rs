@@ -20,7 +20,7 @@ use super::approve::Request;
 use crate::mode;
 use crate::setup::commands;
 pub use comments::Comments;
-use trusted::{FILE_PCR, PROGRAM_PCR, Trusted};
+use trusted::{Event, FILE_PCR, PROGRAM_PCR, Trusted};
 
 const AS_REFERENCE: &str = "as in the reference";
 
@@ -119,12 +119,12 @@ impl Review {
             let reference = reference.map(|chain| &chain.digests[index][..]);
             self.pcr(pcr, &boot.digests[index], reference, comments, trusted);
         }
-        let is_booted = |(pcr, digest): &(u32, Measurement)| {
+        let is_booted = |Event { pcr, digest, .. }: &Event| {
             let mut pcrs = BOOT_PCRS.iter().zip(&boot.digests);
             *pcr != commands::PCR && pcrs.any(|(other, all)| other == pcr && all.contains(digest))
         };
         for part in &trusted.parts {
-            if !part.measurements.iter().any(is_booted) {
+            if !part.events.iter().any(is_booted) {
                 let text = format!("{} is not part of it", part.name);
                 self.add(Grade::Differs, "boot", text);
             }
@@ -146,6 +146,9 @@ impl Review {
             let text = format!("{asked}, where the reference has {known}");
             self.add(Grade::Differs, &subject, text);
         }
+        let order = reference
+            .filter(|_| other_length.is_none())
+            .unwrap_or(digests);
         let mut unlisted = 0;
         for (index, digest) in digests.iter().enumerate() {
             let is_as_before = reference.is_some_and(|reference| match other_length {
@@ -153,10 +156,13 @@ impl Review {
                 // That is refused already; list only what is new.
                 Some(_) => reference.contains(digest),
             });
-            // A kernel is the last program, and never stands in for a boot loader before it.
-            let is_open = pcr != PROGRAM_PCR || index + 1 == digests.len();
+            let event = Event {
+                pcr,
+                digest: *digest,
+                is_last: Some(&order[index]) == order.last(),
+            };
             let mut parts = trusted.parts.iter();
-            let part = parts.find(|part| is_open && part.measurements.contains(&(pcr, *digest)));
+            let part = parts.find(|part| part.events.contains(&event));
             let (grade, source) = match (part, comments.label(digest)) {
                 (Some(part), _) => (Grade::Checked, format!(", from {}", part.name)),
                 _ if is_as_before => (Grade::Checked, format!(", {AS_REFERENCE}")),

@@ -129,7 +129,19 @@ fn no_digest_can_be_changed_added_or_left_out() {
 }
 
 #[test]
-fn neither_can_the_monitor_or_its_settings() {
+fn the_kernel_and_the_initramfs_cannot_change_places() {
+    let files = boot_files("6.12.0");
+    let [kernel, initramfs] =
+        [files.kernel, files.initramfs].map(|file| hex::encode(sha256(&[&file])));
+    let forged = upgrade()
+        .replace(&kernel, "@")
+        .replace(&initramfs, &kernel)
+        .replace('@', &initramfs);
+    assert_eq!(differences(review(&forged, |_| {})), "PCR 9");
+}
+
+#[test]
+fn the_monitor_and_its_settings_cannot_be_changed() {
     let text = upgrade();
     let monitor = hex::encode(Quote::parse(QUOTE).unwrap().evidence.launch.monitor);
     for (old, new, subject) in [

@@ -46,29 +46,61 @@ pub struct Trusted {
 /// A part of the boot.
 pub struct Part {
     pub name: String,
-    /// Each PCR and digest by which some boot loader or firmware measures it.
-    pub measurements: Vec<(u32, Measurement)>,
+    /// Each way in which some boot loader or firmware measures it.
+    pub events: Vec<Event>,
+}
+
+#[derive(PartialEq)]
+pub struct Event {
+    pub pcr: u32,
+    pub digest: Measurement,
+    /// The kernel ends the programs and the initramfs ends the files, and each may replace only
+    /// that. In another order, trusted parts could make a boot that runs something else.
+    pub is_last: bool,
+}
+
+impl Event {
+    fn new(pcr: u32, digest: Measurement) -> Self {
+        Self {
+            pcr,
+            digest,
+            is_last: false,
+        }
+    }
+
+    fn last(self) -> Self {
+        Self {
+            is_last: true,
+            ..self
+        }
+    }
 }
 
 impl Options {
     pub fn read(&self) -> Result<Trusted> {
         let name = |path: &Path| path.display().to_string();
         let mut parts = Vec::new();
-        let mut add = |name, measurements| parts.push(Part { name, measurements });
+        let mut add = |name, events| parts.push(Part { name, events });
         if let Some(path) = &self.kernel {
             let image = files::read(path, files::LARGE)?;
             let program = boot::kernel_digest(&image).with_context(|| name(path))?;
-            add(name(path), vec![(PROGRAM_PCR, program), file(&image)]);
+            add(
+                name(path),
+                vec![Event::new(PROGRAM_PCR, program).last(), file(&image)],
+            );
         }
         if let Some(path) = &self.initramfs {
-            add(name(path), vec![file(&files::read(path, files::LARGE)?)]);
+            add(
+                name(path),
+                vec![file(&files::read(path, files::LARGE)?).last()],
+            );
         }
         for path in &self.grub_file {
             add(name(path), grub_file(&files::read(path, files::LARGE)?));
         }
         if let Some(text) = &self.command_line {
-            let measurement = (FILE_PCR, boot::command_line_digest(text));
-            add("the given command line".into(), vec![measurement]);
+            let event = Event::new(FILE_PCR, boot::command_line_digest(text));
+            add("the given command line".into(), vec![event]);
         }
         let monitor = |path: &Path| {
             files::read(path, IMAGE_SPAN as usize).map(|image| (name(path), sha256(&[&image])))
@@ -91,15 +123,15 @@ fn reference(path: &Path) -> Result<Policy> {
     Ok(policy)
 }
 
-fn file(content: &[u8]) -> (u32, Measurement) {
-    (FILE_PCR, sha256(&[content]))
+fn file(content: &[u8]) -> Event {
+    Event::new(FILE_PCR, sha256(&[content]))
 }
 
-fn grub_file(content: &[u8]) -> Vec<(u32, Measurement)> {
+fn grub_file(content: &[u8]) -> Vec<Event> {
     let ours = [commands::linux, commands::kernel_command_line].map(|command| command(content));
     let ours = ours.into_iter().flatten().map(String::into_bytes);
     ours.chain(commands::definitions(content))
-        .map(|command| (commands::PCR, sha256(&[&command])))
+        .map(|command| Event::new(commands::PCR, sha256(&[&command])))
         .chain([file(content)])
         .collect()
 }
