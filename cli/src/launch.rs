@@ -13,7 +13,7 @@ use motte_quoting::Monitor;
 use zerocopy::FromZeros;
 
 use crate::attestation::evidence;
-use crate::attestation::files::read_public_key;
+use crate::attestation::pem::read_public_key;
 use crate::control::Control;
 use crate::installation::Installation;
 use crate::size::Size;

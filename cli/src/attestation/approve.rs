@@ -15,7 +15,7 @@ use motte_verifier::reader::Reader;
 use zerocopy::IntoBytes;
 
 use super::review::{Comments, Grade, Review, trusted};
-use super::{files, tpm};
+use super::{files, pem, tpm};
 use crate::output;
 
 /// An NV index holds 2048 bytes on most TPMs.
@@ -94,7 +94,7 @@ impl SignOptions {
         let (Some(key), Some(path), false) = (&self.key, &self.output, self.dry_run) else {
             return Ok(());
         };
-        let approval = sign(&policy, &files::read_signing_key(key)?)?;
+        let approval = sign(&policy, &pem::read_signing_key(key)?)?;
         files::write(path, &approval)?;
         output::print(summary(&approval)? + "\n")
     }

@@ -19,7 +19,7 @@ use motte_verifier::tpm::quoting_key;
 use ring::aead::{AES_256_GCM, Aad, LessSafeKey, Nonce, UnboundKey};
 use ring::rand::{SystemRandom, generate};
 
-use super::{evidence, files, tpm};
+use super::{evidence, files, pem, tpm};
 use crate::output;
 
 const REQUEST_TAG: [u8; 8] = *b"MOTTE-N1";
@@ -62,7 +62,7 @@ impl Command {
                 key,
                 output,
             } => {
-                let authority = files::read_signing_key(&key)?;
+                let authority = pem::read_signing_key(&key)?;
                 files::write(
                     &output,
                     &grant(&files::read(&request, files::SMALL)?, &makers, &authority)?,

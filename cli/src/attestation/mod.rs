@@ -5,6 +5,7 @@ pub mod approve;
 pub mod enroll;
 pub mod evidence;
 pub mod files;
+pub mod pem;
 pub mod policy;
 mod review;
 mod signature;

@@ -13,7 +13,7 @@ use motte_verifier::event_log::EventLog;
 use motte_verifier::policy::{EnclaveRules, describe};
 use motte_verifier::{Evidence, Quote, Step, boot, quote};
 
-use super::{files, signature};
+use super::{files, pem, signature};
 use crate::{mode, output};
 
 const NEXT_BOOT: &str = "For the next boot, in place of this one's";
@@ -113,7 +113,7 @@ impl Options {
             launch.settings.flags = Config::flags(launch.settings.is_development(), encryption);
         }
         if let Some(path) = &self.owner {
-            launch.settings.owner = files::read_public_key(path)?;
+            launch.settings.owner = pem::read_public_key(path)?;
         }
         Ok(())
     }

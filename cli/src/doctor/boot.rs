@@ -6,7 +6,7 @@ use std::path::Path;
 use motte_abi::attestation::LAUNCH_PCR;
 
 use super::facts::read;
-use crate::setup::keys;
+use crate::setup::{image, keys};
 
 /// Debian's signed GRUB measures its commands here; the one that grub-install assembles does not.
 const GRUB_PCR: u32 = 8;
@@ -27,6 +27,8 @@ pub struct Boot {
     pub has_headers: bool,
     pub launch_failure: Option<String>,
     pub keys_have_drifted: bool,
+    /// A file that is newer than the copy in Motte's boot entry.
+    pub changed_source: Option<String>,
 }
 
 impl Boot {
@@ -50,6 +52,7 @@ impl Boot {
                 lines.collect::<Vec<_>>().join(" ")
             }),
             keys_have_drifted: keys::have_drifted(),
+            changed_source: image::changed_source(),
         }
     }
 }

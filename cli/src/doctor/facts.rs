@@ -66,6 +66,8 @@ pub struct Facts {
     /// The ways in which Linux could read an enclave's data through this CPU.
     pub flaws: Vec<&'static str>,
     pub encrypts_memory: bool,
+    /// The firmware offers ACPI S3.
+    pub can_suspend: bool,
     pub dev_is_noexec: bool,
     pub boot: Boot,
 }
@@ -110,6 +112,7 @@ impl Facts {
             flaws: FLAWS.into_iter().filter(|flaw| is_affected(flaw)).collect(),
             encrypts_memory: cpuid(0x8000_0000).eax >= LEAF_SME && cpuid(LEAF_SME).eax & 1 != 0
                 || flags.is_some_and(|flags| flags.contains(" tme ")),
+            can_suspend: read("/sys/power/mem_sleep").contains("deep"),
             dev_is_noexec: rustix::fs::statvfs("/dev")
                 .is_ok_and(|dev| dev.f_flag.contains(rustix::fs::StatVfsMountFlags::NOEXEC)),
             boot: Boot::gather(),

@@ -17,7 +17,7 @@ use motte_verifier::{Evidence, Policy};
 use super::prediction::{self, BootFiles};
 use super::settings::Settings;
 use super::{commands, grub, image};
-use crate::attestation::{approve, evidence, files, tpm};
+use crate::attestation::{approve, evidence, files, pem, tpm};
 use crate::installation::Installation;
 
 const BOOT_LOADERS: [&str; 2] = ["/usr/lib/shim", "/usr/lib/grub/x86_64-efi-signed"];
@@ -73,7 +73,7 @@ pub fn obtain(settings: &Settings, owner: PublicKey, unattended: bool) -> Result
     };
     let approval = approve::sign(
         &Policy::parse(policy.as_bytes())?,
-        &files::read_signing_key(key)?,
+        &pem::read_signing_key(key)?,
     )?;
     approve::make_room(running.as_ref().map(policy_digest).as_ref())?;
     approve::store(&approval).map(|_| Outcome::Approved)

@@ -2,6 +2,7 @@
 //! replaces, since the keys depend on every byte of them.
 
 use std::fs;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -10,7 +11,7 @@ use motte_verifier::crypto::sha256;
 
 use super::settings::NEWEST_KERNEL;
 use super::tools;
-use crate::attestation::files;
+use crate::attestation::pem;
 use crate::installation::Installation;
 
 pub const FOLDER: &str = "/boot/motte";
@@ -75,10 +76,7 @@ impl Image {
         let launch = tempfile::tempdir()?;
         fs::write(launch.path().join("options"), &self.launch.options)?;
         if let Some(owner) = &self.launch.owner {
-            fs::write(
-                launch.path().join("owner.pub"),
-                files::public_key_pem(owner),
-            )?;
+            fs::write(launch.path().join("owner.pub"), pem::public_key_text(owner))?;
         }
         tools::run(
             tools::command("mkinitramfs")
@@ -117,6 +115,25 @@ impl Built {
 
 pub fn installed_sources() -> Option<String> {
     fs::read_to_string(path(SOURCES)).ok()
+}
+
+/// A file that has changed since the entry was made from it, as an initramfs does with new microcode.
+pub fn changed_source() -> Option<String> {
+    let sources = installed_sources()?;
+    let made = fs::metadata(path(SOURCES)).ok()?.mtime();
+    first_changed(&sources, made).map(Into::into)
+}
+
+/// Reads only the files that were touched since `made`.
+fn first_changed(sources: &str, made: i64) -> Option<&str> {
+    let files = sources.lines().filter(|line| line.starts_with('/'));
+    let changed = files
+        .filter_map(|line| line.rsplit_once(' '))
+        .filter(|(path, _)| fs::metadata(path).is_ok_and(|file| file.ctime() >= made))
+        .find(|(path, digest)| {
+            fs::read(path).is_ok_and(|bytes| hex::encode(sha256(&[&bytes])) != *digest)
+        });
+    changed.map(|(path, _)| path)
 }
 
 pub fn path(name: &str) -> PathBuf {

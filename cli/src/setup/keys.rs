@@ -8,7 +8,7 @@ use motte_abi::attestation::PublicKey;
 
 use super::settings::Settings;
 use super::{grub, image};
-use crate::attestation::files;
+use crate::attestation::pem;
 use crate::output;
 
 pub const OWNER: &str = "/etc/motte/owner.pub";
@@ -26,7 +26,7 @@ pub struct Identity {
 pub fn owner() -> Result<Option<PublicKey>> {
     let path = Path::new(OWNER);
     path.exists()
-        .then(|| files::read_public_key(path))
+        .then(|| pem::read_public_key(path))
         .transpose()
 }
 

@@ -4,7 +4,7 @@ mod approval;
 mod changes;
 pub mod commands;
 mod grub;
-mod image;
+pub mod image;
 pub mod keys;
 pub mod placement;
 mod plan;
@@ -26,7 +26,7 @@ use changes::Change;
 use plan::Plan;
 use settings::Settings;
 
-use crate::attestation::files;
+use crate::attestation::pem;
 use crate::size::Size;
 use crate::{encryption, mode, output};
 
@@ -165,7 +165,7 @@ impl Options {
         let named = self
             .owner
             .as_deref()
-            .map(files::read_public_key)
+            .map(pem::read_public_key)
             .transpose()?;
         let Some(path) = settings
             .owner_key
@@ -174,7 +174,7 @@ impl Options {
         else {
             return named.map_or_else(keys::owner, |owner| Ok(Some(owner)));
         };
-        let derived = files::read_signing_key(path)?.public();
+        let derived = pem::read_signing_key(path)?.public();
         ensure!(
             named.is_none_or(|named| named == derived),
             "--owner and --owner-key are not of one pair"

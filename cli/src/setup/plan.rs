@@ -13,7 +13,7 @@ use super::image::{self, Image, Launch};
 use super::keys::{self, Identity};
 use super::placement::{FIRMWARE_MAP, MemoryMap};
 use super::settings::{self, Settings};
-use crate::attestation::files;
+use crate::attestation::pem;
 use crate::size::Size;
 use crate::{doctor, mode, region};
 
@@ -52,7 +52,7 @@ impl Plan {
         };
         let changes = [
             conf,
-            Change::to(keys::OWNER, owner.as_ref().map(files::public_key_pem))?,
+            Change::to(keys::OWNER, owner.as_ref().map(pem::public_key_text))?,
             defaults,
         ];
 

@@ -14,7 +14,8 @@ use crate::size::Size;
 pub const PATH: &str = "/etc/motte/setup.conf";
 pub const NEWEST_KERNEL: &str = "newest";
 const VERSION: &str = "1";
-const LARGEST_EPC: Size = Size(64 << 40);
+/// The module's table of EPC pages is one allocation, which Linux keeps under 2 GiB.
+const LARGEST_EPC: Size = Size(1023 << 30);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Settings {
@@ -215,7 +216,8 @@ mod tests {
             ("\nepc 1G", "line 2: expected NAME = VALUE"),
             ("epc = 1G\nepc = 2G", "line 2: epc is set twice"),
             ("epc = lots", "'lots' is not a size"),
-            ("epc = 512", "is not between 2M and 64T"),
+            ("epc = 512", "is not between 2M and 1023G"),
+            ("epc = 1T", "is not between 2M and 1023G"),
             ("epc = \"1G", "not closed"),
             ("epc = \"1\"G", "text follows"),
             ("version = 2", "has version 2"),

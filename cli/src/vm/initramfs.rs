@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 
 use super::libraries;
 use super::machine::{Emulator, Machine};
-use crate::attestation::files::read_public_key;
+use crate::attestation::pem::read_public_key;
 use crate::installation::Installation;
 
 pub const BUSYBOX: &str = "/bin/busybox";

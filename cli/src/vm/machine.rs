@@ -55,6 +55,10 @@ impl<'a> Machine<'a> {
             // The generic flavour takes several times as long to boot there.
             Emulator::Bochs => format!("{}-cloud", options.kernel),
         };
+        ensure!(
+            !installation.is_packaged(),
+            "the packages hold no emulated server; run make in a checkout of Motte, and use its build/bin/motte"
+        );
         let kernel_folder = installation.kernel(&kernel);
         ensure!(
             kernel_folder.join("ready").exists(),

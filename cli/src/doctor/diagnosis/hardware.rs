@@ -27,6 +27,8 @@ pub const WIDE_APIC_IDS: &str = "some APIC IDs are above 255, and without interr
     turn SMT or cores off in the firmware's settings";
 const NO_ENCRYPTION: &str = "memory is not encrypted, so whoever can take the modules out can read it; \
     enable SME or TME in the firmware's settings, if the CPU has it";
+pub const CAN_SUSPEND: &str = "the firmware offers suspend to RAM, so a launch lacks the protection no-suspend, \
+    and --encryption require is refused; disable ACPI S3 in the firmware's settings";
 
 impl Findings {
     pub fn virtualization(&mut self, facts: &Facts) {
@@ -96,6 +98,7 @@ impl Findings {
             true => self.add(Grade::Fine, "the CPU can encrypt memory"),
             false => self.add(Grade::Note, NO_ENCRYPTION),
         }
+        self.add_if(facts.can_suspend, Grade::Note, CAN_SUSPEND);
         let flaws = facts.flaws.join(", ");
         self.add_if(
             !flaws.is_empty(),

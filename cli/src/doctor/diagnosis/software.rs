@@ -70,6 +70,10 @@ impl Findings {
         }
         self.add_if(facts.dev_is_noexec, Grade::Problem, DEV_NOEXEC);
         self.add_if(boot.keys_have_drifted, Grade::Note, DRIFT);
+        if let Some(path) = &boot.changed_source {
+            let text = format!("Motte's boot entry is older than {path}; run `motte setup`");
+            self.for_setup(|this| this.add(Grade::Note, text));
+        }
     }
 
     pub fn memory(&mut self, facts: &Facts) {

@@ -40,6 +40,7 @@ fn server(virtualization: Virtualization) -> Facts {
         kernel: (6, 12),
         flaws: Vec::new(),
         encrypts_memory: true,
+        can_suspend: false,
         dev_is_noexec: false,
         boot: Boot {
             is_uefi: true,
@@ -170,6 +171,13 @@ fn a_development_launch_needs_no_tpm_or_iommu() {
 #[test]
 fn the_boot_and_the_kernel_are_judged() {
     use Grade::{Note, Problem, Warning};
+    expect(Svm, |facts| facts.can_suspend = true, Note, CAN_SUSPEND);
+    expect(
+        Svm,
+        |facts| facts.boot.changed_source = Some("/boot/initrd".into()),
+        Note,
+        "Motte's boot entry is older than /boot/initrd; run `motte setup`",
+    );
     expect(Svm, |facts| facts.kernel = (5, 15), Problem, OLD_KERNEL);
     expect(
         Svm,
