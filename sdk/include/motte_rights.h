@@ -15,7 +15,7 @@ extern "C" {
  * does not have raises a page fault.
  *
  * The change holds at once for the calling thread. Another thread that is inside may keep the old
- * rights until it next enters. Simulation gives SGX_ERROR_FEATURE_NOT_SUPPORTED.
+ * rights until it next enters.
  */
 sgx_status_t motte_change_rights(void *address, size_t size, unsigned rights);
 

@@ -2,15 +2,17 @@
 
 use core::cell::Cell;
 use core::mem::transmute;
-use core::sync::atomic::{AtomicUsize, Ordering};
 
 use motte_abi::call::{NEW_THREAD, Status, command};
 
-use crate::{address_of, entry, growth, image, ocall::Area, start, thread::Thread};
+use crate::{
+    address_of, callers, entry, growth, ocall::Offer, privileged, start, storage, thread::Thread,
+};
 
 type Bridge = unsafe extern "C" fn(argument: usize) -> Status;
 
 /// A row of `g_ecall_table`, which `sgx_edger8r` generates.
+#[derive(Clone, Copy)]
 #[repr(C)]
 struct Ecall {
     bridge: Option<Bridge>,
@@ -25,25 +27,21 @@ struct Table<T> {
 
 /// An ECALL in progress. It lives on the stack of the thread that runs it.
 pub struct Frame {
-    pub area: Cell<Area>,
+    pub area: Cell<Offer>,
     /// The OCALL that this ECALL is waiting for.
     pub ocall: Cell<Option<u32>>,
-    outer: *const Frame,
     kind: Kind,
 }
 
 #[derive(Clone, Copy, PartialEq)]
 enum Kind {
-    Nested,
-    /// Counted in [`CALLERS`].
+    /// In an OCALL of this one.
+    Nested(*const Frame),
+    /// Known to [`callers`].
     Root,
     /// Belongs to the enclave itself, whose destructors may need it to finish.
     Internal,
 }
-
-/// The number of the application's threads that are in an ECALL, plus [`CLOSED`].
-static CALLERS: AtomicUsize = AtomicUsize::new(0);
-const CLOSED: usize = 1 << 63;
 
 fn ecalls() -> &'static [Ecall] {
     let table = address_of!("g_ecall_table") as *const Table<Ecall>;
@@ -78,86 +76,126 @@ pub extern "C" fn dispatch(
     area_size: usize,
     flags: u64,
 ) -> Status {
+    // The usual case: a public ECALL on an idle thread, with nothing to be set up first.
+    // The entry code has turned the thread back if the enclave has crashed.
+    if thread.is_warm.get()
+        && thread.frame().is_none()
+        && !thread.storage.is_anothers(flags)
+        && privileged::is_current(thread)
+        && let Some(bridge) = public_bridge(command)
+    {
+        let area = Offer::Unchecked {
+            start: area_start,
+            size: area_size,
+        };
+        // SAFETY: a bridge checks its own argument.
+        return root(thread, Kind::Root, area, || unsafe { bridge(argument) });
+    }
+    dispatch_any(command, argument, area_start, thread, area_size, flags)
+}
+
+#[cold]
+#[inline(never)]
+extern "C" fn dispatch_any(
+    command: i64,
+    argument: usize,
+    area_start: usize,
+    thread: &Thread,
+    area_size: usize,
+    flags: u64,
+) -> Status {
     if !start::is_running() {
         return start::start(thread, command, [argument as u64, flags]);
     }
     if let Some(outer) = thread.frame() {
         return nested(thread, outer, command as usize, argument);
     }
-    let area = Area::checked(area_start, area_size);
-    match ecall(command as usize) {
-        Some(Ecall {
-            is_private: 1.., ..
-        }) => Status::ECALL_NOT_ALLOWED,
-        Some(ecall) => root(thread, Kind::Root, ecall.bridge, argument, area, flags),
-        None => built_in(thread, command, argument, area, flags),
+    if command == command::ADD_THREAD {
+        return growth::threads::add(thread, argument as u64);
     }
+    let was_closed = callers::is_closed();
+    let (kind, bridge) = match choose(command) {
+        Ok((kind, Some(bridge))) => (kind, bridge),
+        Ok((_, None)) => return Status::INVALID_FUNCTION,
+        Err(status) => return status,
+    };
+    let flags = if command == command::PTHREAD {
+        NEW_THREAD
+    } else {
+        flags
+    };
+    let area = Offer::Unchecked {
+        start: area_start,
+        size: area_size,
+    };
+    thread.prepare();
+    // What another TCS still holds may point to globals that have been destroyed.
+    if was_closed {
+        storage::reset(thread);
+    }
+    let is_anothers = thread.storage.is_anothers(flags);
+    root(thread, kind, area, || {
+        if is_anothers {
+            restart_storage(thread);
+        }
+        privileged::refresh(thread);
+        if kind == Kind::Root {
+            start::construct_once();
+            thread.is_warm.set(true);
+        }
+        // SAFETY: a bridge checks its own argument.
+        unsafe { bridge(argument) }
+    })
 }
 
+/// Runs `body` as the outermost ECALL of a thread that has been prepared.
 #[inline(always)]
-fn root(
-    thread: &Thread,
-    kind: Kind,
-    bridge: Option<Bridge>,
-    argument: usize,
-    area: Area,
-    flags: u64,
-) -> Status {
-    let Some(bridge) = bridge else {
-        return Status::INVALID_FUNCTION;
-    };
-    if kind == Kind::Root && CALLERS.fetch_add(1, Ordering::Acquire) & CLOSED != 0 {
+fn root(thread: &Thread, kind: Kind, area: Offer, body: impl FnOnce() -> Status) -> Status {
+    if kind == Kind::Root && !thread.caller.enter() {
         return Status::ENCLAVE_LOST;
     }
-    let frame = Frame::new(area, None, kind);
+    let frame = Frame::new(area, kind);
     thread.set_frame(&frame);
-    if flags & NEW_THREAD != 0 {
-        thread.drop_storage();
-    }
-    thread.ensure_storage();
-    crate::privileged::refresh(thread);
-    if kind == Kind::Root {
-        start::construct_once();
-    }
-    // SAFETY: a bridge checks its own argument.
-    let status = unsafe { bridge(argument) };
-    finish(thread, kind, core::ptr::null());
+    thread.storage.is_used.set(true);
+    let status = body();
+    finish(thread, kind);
     status
 }
 
-#[cold]
-#[inline(never)]
-fn built_in(thread: &Thread, command: i64, argument: usize, area: Area, flags: u64) -> Status {
+#[inline(always)]
+fn public_bridge(command: i64) -> Option<Bridge> {
+    let ecall = ecall(command as usize)?;
+    let bridge = ecall.bridge?;
+    (ecall.is_private == 0).then_some(bridge)
+}
+
+/// What runs for a command on an idle thread.
+fn choose(command: i64) -> Result<(Kind, Option<Bridge>), Status> {
+    if let Some(ecall) = ecall(command as usize) {
+        return match ecall.is_private {
+            0 => Ok((Kind::Root, ecall.bridge)),
+            _ => Err(Status::ECALL_NOT_ALLOWED),
+        };
+    }
     // SAFETY: each hook is absent or has the signature of a bridge.
     let hook = |address| unsafe { transmute::<usize, Option<Bridge>>(address) };
-    // What another TCS still holds may point to globals that have been destroyed.
-    if CALLERS.load(Ordering::Acquire) & CLOSED != 0 {
-        thread.abandon_storage();
-    }
-    let (kind, bridge, flags) = match command {
-        command::SWITCHLESS => (
-            Kind::Root,
-            hook(address_of!(weak "motte_switchless_entry")),
-            flags,
-        ),
+    Ok(match command {
+        command::SWITCHLESS => (Kind::Root, hook(address_of!(weak "motte_switchless_entry"))),
         command::PTHREAD => (
             Kind::Internal,
             hook(address_of!(weak "motte_pthread_entry")),
-            NEW_THREAD,
         ),
-        command::DESTROY if !close() => return Status::BUSY,
-        command::DESTROY => (Kind::Internal, Some(destroy as Bridge), flags),
-        command::ADD_THREAD => return growth::threads::add(thread, argument as u64),
-        _ => return Status::INVALID_FUNCTION,
-    };
-    root(thread, kind, bridge, argument, area, flags)
+        command::DESTROY if !callers::close() => return Err(Status::BUSY),
+        command::DESTROY => (Kind::Internal, Some(destroy)),
+        _ => return Err(Status::INVALID_FUNCTION),
+    })
 }
 
-fn ecall(index: usize) -> Option<&'static Ecall> {
+fn ecall(index: usize) -> Option<Ecall> {
     let ecall = ecalls().get(index)?;
     // SAFETY: LFENCE has no operands. It keeps a mispredicted bounds check from choosing the call.
     unsafe { core::arch::x86_64::_mm_lfence() };
-    Some(ecall)
+    Some(*ecall)
 }
 
 #[inline(never)]
@@ -168,51 +206,47 @@ fn nested(thread: &Thread, outer: &Frame, index: usize, argument: usize) -> Stat
     if !outer.ocall.get().is_some_and(|ocall| allows(ocall, index)) {
         return Status::ECALL_NOT_ALLOWED;
     }
-    let frame = Frame::new(outer.area.get().rest(), Some(outer), Kind::Nested);
+    let area = Offer::Checked(outer.area.get().area().rest());
+    let frame = Frame::new(area, Kind::Nested(outer));
     thread.set_frame(&frame);
     // SAFETY: a bridge checks its own argument.
     let status = unsafe { bridge(argument) };
-    finish(thread, Kind::Nested, outer);
+    finish(thread, Kind::Nested(outer));
     status
 }
 
-/// Succeeds once. Destructors that ran beside an ECALL would give the host a use after free.
-fn close() -> bool {
-    CALLERS
-        .compare_exchange(0, CLOSED, Ordering::Acquire, Ordering::Relaxed)
-        .is_ok()
+fn restart_storage(thread: &Thread) {
+    storage::renew(thread);
+    thread.storage.is_used.set(true);
 }
 
 extern "C" fn destroy(_: usize) -> Status {
     // As in C++, the thread's variables go before the global ones.
-    let thread = Thread::current();
-    thread.drop_storage();
-    thread.ensure_storage();
+    restart_storage(Thread::current());
     start::destruct();
     Status::SUCCESS
 }
 
 impl Frame {
-    fn new(area: Area, outer: Option<&Frame>, kind: Kind) -> Self {
-        let outer = outer.map_or(core::ptr::null(), core::ptr::from_ref);
+    fn new(area: Offer, kind: Kind) -> Self {
         Self {
             area: Cell::new(area),
             ocall: Cell::new(None),
-            outer,
             kind,
         }
     }
 }
 
 #[inline(always)]
-fn finish(thread: &Thread, kind: Kind, outer: *const Frame) {
-    if kind == Kind::Internal || (kind == Kind::Root && !image::binds_threads()) {
-        thread.drop_storage();
+fn finish(thread: &Thread, kind: Kind) {
+    if let Kind::Nested(outer) = kind {
+        return thread.set_frame(outer);
     }
-    if kind == Kind::Root {
-        CALLERS.fetch_sub(1, Ordering::Release);
+    if kind == Kind::Internal || !thread.storage.is_bound() {
+        storage::renew(thread);
     }
-    thread.set_frame(outer);
+    thread.caller.leave();
+    thread.set_frame(core::ptr::null());
 }
 
 #[unsafe(no_mangle)]
@@ -221,7 +255,7 @@ extern "C" fn motte_leave_ecall(status: Status) -> ! {
     let Some(frame) = thread.frame() else {
         crate::crash::abort()
     };
-    finish(thread, frame.kind, frame.outer);
+    finish(thread, frame.kind);
     // SAFETY: the frame is finished, and the runtime's own stack frames hold nothing to drop.
     unsafe { entry::motte_unwind_to_entry(status) }
 }

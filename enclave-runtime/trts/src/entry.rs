@@ -40,9 +40,9 @@ unsafe extern "C" {
     pub fn motte_unwind_to_entry(status: Status) -> !;
 }
 
-/// The code that may run with the host's RSP.
+/// The code that may run with the host's RSP, or while the thread is parked.
 pub fn switching_stacks() -> core::ops::Range<usize> {
-    address_of!("enclave_entry")..address_of!("motte_entry_end")
+    address_of!("motte_entry_start")..address_of!("motte_entry_end")
 }
 
 global_asm!(
@@ -55,8 +55,26 @@ global_asm!(
     .endm
 
     .text
-    .global enclave_entry, motte_call_host, motte_unwind_to_entry, motte_entry_end
-    .hidden motte_call_host, motte_unwind_to_entry, motte_entry_end
+    .global enclave_entry, motte_call_host, motte_unwind_to_entry, motte_entry_start, motte_entry_end
+    .hidden motte_call_host, motte_unwind_to_entry, motte_entry_start, motte_entry_end
+
+    .type motte_call_host, @function
+motte_call_host:
+    push rbx
+    push rbp
+    push r12
+    push r13
+    push r14
+    push r15
+    push rax
+    // The entry code may push this far, and cannot wait for the stack to grow.
+    test [rsp - 64], eax
+    stmxcsr [rsp]
+    fnstcw [rsp + 4]
+    // No handler may run from here on: an OCALL of its own would be parked over this one.
+motte_entry_start:
+    mov fs:[{parked}], rsp
+    jmp .Lleave
 
     // RAX: CSSA, RBX: TCS, RCX: where to leave to.
     .type enclave_entry, @function
@@ -138,11 +156,6 @@ enclave_entry:
     enclu
     ud2
 
-    // No handler may run from here on: an OCALL of its own would be parked over this one.
-.Lpark:
-    mov fs:[{parked}], rsp
-    jmp .Lleave
-
 .Lcrashed:
     mov eax, {status_crashed}
     jmp .Lleave_with_status
@@ -169,21 +182,6 @@ enclave_entry:
 motte_entry_end:
     .cfi_endproc
     .size enclave_entry, . - enclave_entry
-
-    .type motte_call_host, @function
-motte_call_host:
-    push rbx
-    push rbp
-    push r12
-    push r13
-    push r14
-    push r15
-    push rax
-    // The entry code may push this far, and cannot wait for the stack to grow.
-    test [rsp - 64], eax
-    stmxcsr [rsp]
-    fnstcw [rsp + 4]
-    jmp .Lpark
 
     .type motte_unwind_to_entry, @function
 motte_unwind_to_entry:

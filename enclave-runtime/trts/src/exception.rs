@@ -199,8 +199,8 @@ fn stop_ring_3(saved: &mut GprSgx) -> Result<(), Status> {
 
 /// Whether the handlers of `sgx_register_exception_handler` are to see an exception.
 fn is_reported(thread: &Thread, vector: u8) -> bool {
-    !matches!(vector, GP | PF)
-        || leaf::identity().has_exception_info
+    leaf::identity().has_exception_info
+        || !matches!(vector, GP | PF)
         || thread.ring0.owned.get() >> vector & 1 != 0
 }
 

@@ -3,7 +3,7 @@
 use core::sync::atomic::{AtomicUsize, Ordering};
 
 use motte_abi::PAGE_SIZE;
-use motte_abi::layout::{GlobalData, Layout, Region, TCS_POLICY_BIND};
+use motte_abi::layout::{GlobalData, Layout, Region};
 
 use crate::{address_of, thread::Thread};
 
@@ -37,10 +37,6 @@ pub fn range_of(region: Region) -> Span {
         base: base().wrapping_add(region.offset as usize),
         size: region.size as usize,
     }
-}
-
-pub fn binds_threads() -> bool {
-    layout().tcs_policy == TCS_POLICY_BIND
 }
 
 pub fn ssa_frame_size() -> usize {

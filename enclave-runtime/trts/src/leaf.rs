@@ -51,6 +51,7 @@ pub fn enabled_state() -> u64 {
 /// # Safety
 ///
 /// The operands are those that the leaf asks for.
+#[inline(always)]
 pub unsafe fn enclu(mut registers: [usize; 4]) -> [usize; 4] {
     if SIMULATION {
         if entry::call_host(

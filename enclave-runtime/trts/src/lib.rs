@@ -5,6 +5,7 @@
 
 #![no_std]
 
+mod callers;
 mod crash;
 mod ecall;
 mod entry;
@@ -18,6 +19,7 @@ mod privileged;
 mod rights;
 mod services;
 mod start;
+mod storage;
 mod thread;
 
 const SIMULATION: bool = cfg!(feature = "simulation");

@@ -16,9 +16,26 @@ pub struct Area {
     end: usize,
 }
 
+/// An ECALL's area. Most ECALLs never use theirs, so it is checked at its first use.
+#[derive(Clone, Copy)]
+pub enum Offer {
+    Unchecked { start: usize, size: usize },
+    Checked(Area),
+}
+
+impl Offer {
+    #[inline(always)]
+    pub fn area(self) -> Area {
+        match self {
+            Self::Unchecked { start, size } => Area::checked(start, size),
+            Self::Checked(area) => area,
+        }
+    }
+}
+
 impl Area {
     /// An area at the host's word, or an empty one if the host lied.
-    pub fn checked(start: usize, size: usize) -> Self {
+    fn checked(start: usize, size: usize) -> Self {
         if start == 0 || !start.is_multiple_of(ALIGNMENT) || !is_outside(start, size) {
             return Self::default();
         }
@@ -54,18 +71,18 @@ extern "C" fn sgx_ocalloc(size: usize) -> *mut u8 {
     ) else {
         return ptr::null_mut();
     };
-    let mut area = frame.area.get();
+    let mut area = frame.area.get().area();
     let Some(block) = area.take(size).or_else(|| {
         area = larger_area(area, size)?;
         area.take(size)
     }) else {
         // The host may have freed an area that was not in use.
         if area.next == area.start {
-            frame.area.set(Area::default());
+            frame.area.set(Offer::Checked(Area::default()));
         }
         return ptr::null_mut();
     };
-    frame.area.set(area);
+    frame.area.set(Offer::Checked(area));
     block as *mut u8
 }
 
@@ -85,21 +102,22 @@ fn larger_area(area: Area, size: usize) -> Option<Area> {
 
 #[unsafe(no_mangle)]
 extern "C" fn sgx_ocfree() {
-    if let Some(frame) = Thread::current().frame() {
-        let area = frame.area.get();
-        frame.area.set(Area {
-            next: area.start,
-            ..area
-        });
+    if let Some(frame) = Thread::current().frame()
+        && let Offer::Checked(mut area) = frame.area.get()
+    {
+        area.next = area.start;
+        frame.area.set(Offer::Checked(area));
     }
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn sgx_ocall(index: u32, parameters: usize) -> Status {
     let Some(frame) = Thread::current().frame() else {
+        core::hint::cold_path();
         return Status::OCALL_NOT_ALLOWED;
     };
     if index as usize >= ecall::ocall_count() {
+        core::hint::cold_path();
         return Status::INVALID_FUNCTION;
     }
     let outer = frame.ocall.replace(Some(index));

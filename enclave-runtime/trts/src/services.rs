@@ -14,26 +14,20 @@ static mut g_peak_heap_used: usize = 0;
 #[unsafe(no_mangle)]
 static mut g_peak_rsrv_mem_committed: usize = 0;
 
-/// The first and last byte of a range, counted from the enclave's base. An empty range stands
-/// for the byte at its address.
-fn offsets(address: usize, size: usize) -> Option<(usize, usize)> {
-    let last = address.checked_add(size.saturating_sub(1))?;
-    Some((
-        address.wrapping_sub(image::base()),
-        last.wrapping_sub(image::base()),
-    ))
-}
-
+/// Here and in [`is_outside`], an empty range stands for the byte at its address.
+#[inline(always)]
 pub fn is_within(address: usize, size: usize) -> bool {
     let limit = image::layout().enclave_size as usize;
-    offsets(address, size).is_some_and(|(first, last)| first <= last && last < limit)
+    let offset = address.wrapping_sub(image::base());
+    offset < limit && size <= limit - offset
 }
 
 pub fn is_outside(address: usize, size: usize) -> bool {
-    let limit = image::layout().enclave_size as usize;
+    let (base, end) = (image::base(), address.wrapping_add(size));
     // The upper half is never the host's. A P-enclave keeps aliases of its own pages there.
-    (address | address.wrapping_add(size) | size) >> 63 == 0
-        && offsets(address, size).is_some_and(|(first, last)| limit <= first && first <= last)
+    (address | end | size) >> 63 == 0
+        && (address >= base.wrapping_add(image::layout().enclave_size as usize)
+            || (address < base && end <= base))
 }
 
 #[unsafe(no_mangle)]

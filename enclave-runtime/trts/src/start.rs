@@ -56,15 +56,12 @@ fn start_relocated(thread: &Thread, cpu_features: [u64; 2]) -> Status {
     }
 }
 
-/// Constructors may make OCALLs, so they wait for the first ECALL, which brings the OCALL table.
-pub fn construct_once() {
-    if CONSTRUCTORS.load(Ordering::Acquire) != RUNNING {
-        construct();
-    }
+pub fn is_constructed() -> bool {
+    CONSTRUCTORS.load(Ordering::Acquire) == RUNNING
 }
 
-#[cold]
-fn construct() {
+/// Constructors may make OCALLs, so they wait for the first ECALL, which brings the OCALL table.
+pub fn construct_once() {
     if advance(&CONSTRUCTORS, NEW, STARTING) {
         // SAFETY: these arrays hold functions that the linker has collected for this purpose.
         unsafe {
@@ -78,7 +75,7 @@ fn construct() {
         }
         CONSTRUCTORS.store(RUNNING, Ordering::Release);
     }
-    while CONSTRUCTORS.load(Ordering::Acquire) != RUNNING {
+    while !is_constructed() {
         if !is_running() {
             crash::abort();
         }
@@ -87,7 +84,7 @@ fn construct() {
 }
 
 pub fn destruct() {
-    if CONSTRUCTORS.load(Ordering::Acquire) == RUNNING {
+    if is_constructed() {
         // SAFETY: the array holds functions that the linker has collected for this purpose.
         unsafe {
             let all = image::table::<Function>(tag::FINI_ARRAY, tag::FINI_ARRAY_SIZE);

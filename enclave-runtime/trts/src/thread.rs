@@ -1,4 +1,4 @@
-//! A thread's control page, and its thread-local storage.
+//! A thread's control page.
 
 use core::cell::Cell;
 use core::ops::Range;
@@ -9,7 +9,13 @@ use motte_abi::layout::{CONTROL_PAGE_BELOW_TCS, SSA_ABOVE_TCS};
 use crate::exception::{ExceptionInfo, Landing};
 use crate::growth::{stack, threads};
 use crate::privileged::descriptors::Ring0;
-use crate::{address_of, crash, ecall::Frame, image, services};
+use crate::{
+    callers::Caller,
+    crash,
+    ecall::Frame,
+    image, services,
+    storage::{self, Storage},
+};
 
 /// The start of the page that FS points to. It is measured, and zero at first.
 #[repr(C)]
@@ -34,7 +40,10 @@ pub struct Thread {
     pub landing: Landing,
     pub ring0: Ring0,
     pub extent: stack::Extent,
-    has_storage: Cell<bool>,
+    pub caller: Caller,
+    pub storage: Storage,
+    /// It has been prepared, and has seen the constructors finish.
+    pub is_warm: Cell<bool>,
 }
 
 const _: () = assert!(core::mem::offset_of!(Thread, canary) == 0x28);
@@ -51,18 +60,20 @@ impl Thread {
 
     /// Makes the thread fit to run compiled code. It acts once for each TCS.
     pub fn prepare(&self) {
-        if self.this.get().is_null() {
-            core::hint::cold_path();
-            if threads::is_builder(self) {
-                crash::abort();
-            }
-            self.this.set(self);
-            self.landing.prepare(self.stack());
-            stack::prepare(self);
-            // The zero byte stops string functions from copying or revealing the canary.
-            self.canary
-                .set(services::random().unwrap_or_else(|| crash::abort()) << 8);
+        if !self.this.get().is_null() {
+            return;
         }
+        if threads::is_builder(self) {
+            crash::abort();
+        }
+        self.this.set(self);
+        self.caller.enrol();
+        storage::prepare(self);
+        self.landing.prepare(self.stack());
+        stack::prepare(self);
+        // The zero byte stops string functions from copying or revealing the canary.
+        self.canary
+            .set(services::random().unwrap_or_else(|| crash::abort()) << 8);
     }
 
     pub fn tcs(&self) -> usize {
@@ -89,47 +100,4 @@ impl Thread {
     pub fn set_frame(&self, frame: *const Frame) {
         self.frame.set(frame);
     }
-
-    /// Gives the thread's variables their initial values, unless it has some already.
-    #[inline(always)]
-    pub fn ensure_storage(&self) {
-        if self.has_storage.replace(true) {
-            return;
-        }
-        self.prepare();
-        let tls = &image::layout().tls;
-        let block = (ptr::from_ref(self) as usize).wrapping_sub(tls.size as usize) as *mut u8;
-        let initial = image::range_of(tls.image);
-        // SAFETY: the signer has put this much space below the control page.
-        unsafe {
-            block.write_bytes(0, tls.size as usize);
-            if initial.size != 0 {
-                block.copy_from_nonoverlapping(initial.base as *const u8, initial.size);
-            }
-        }
-    }
-
-    /// Forgets the thread's variables, and runs no destructor.
-    pub fn abandon_storage(&self) {
-        self.has_storage.set(false);
-    }
-
-    /// Runs the destructors of the thread's variables.
-    pub fn drop_storage(&self) {
-        if !self.has_storage.replace(false) {
-            return;
-        }
-        // SAFETY: the hook is absent or has this signature.
-        let hook: Option<extern "C" fn()> =
-            unsafe { core::mem::transmute(address_of!(weak "motte_thread_exit")) };
-        if let Some(hook) = hook {
-            hook();
-        }
-    }
-}
-
-/// For enclaves linked with `-shared`, where the linker keeps the general TLS model.
-#[unsafe(no_mangle)]
-extern "C" fn __tls_get_addr([_module, offset]: &[usize; 2]) -> usize {
-    ptr::from_ref(Thread::current()) as usize - image::layout().tls.size as usize + offset
 }

@@ -1,4 +1,4 @@
-//! The functions of `sgx_urts.h`, `sgx_edger8r.h` and `motte_buffer.h`.
+//! The functions of `sgx_urts.h` and `motte_buffer.h`.
 
 use std::ffi::{CStr, OsStr, c_char, c_int, c_void};
 use std::os::unix::ffi::OsStrExt;
@@ -6,9 +6,8 @@ use std::path::Path;
 use std::ptr;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use motte_abi::call::{Status, command};
+use motte_abi::call::Status;
 
-use crate::call::{self, OcallTable, Request};
 use crate::enclave::{Enclave, Options};
 use crate::error::{Error, Result, tell};
 use crate::identity::{KssConfig, MiscAttributes};
@@ -67,7 +66,10 @@ impl Creation<'_> {
             // SAFETY: the caller's promise.
             let workers = unsafe { Switchless::create(new, features[SWITCHLESS]) }
                 .inspect_err(|_| _ = sgx_destroy_enclave(new))?;
-            registry::get(new).inspect(|enclave| _ = enclave.switchless.set(workers));
+            if let Some(enclave) = registry::get(new) {
+                enclave.end_short_cut();
+                let _ = enclave.switchless.set(workers);
+            }
         }
         *id = new;
         if let Some(target) = self.attributes {
@@ -180,64 +182,6 @@ extern "C" fn sgx_destroy_enclave(id: u64) -> Status {
     enclave.shut_down();
     enclave.close();
     Status::SUCCESS
-}
-
-#[inline(always)]
-unsafe fn ecall(
-    id: u64,
-    switchless: bool,
-    index: c_int,
-    ocalls: *const OcallTable,
-    argument: usize,
-) -> Status {
-    let Some(enclave) = registry::get(id) else {
-        return Status::INVALID_ENCLAVE_ID;
-    };
-    let command = i64::from(index);
-    if command < 0 && command != command::SWITCHLESS {
-        return Status::INVALID_FUNCTION;
-    }
-    enclave.remember_ocalls(ocalls);
-    // SAFETY: the arguments come from generated code.
-    unsafe {
-        if let Some(workers) = enclave.switchless.get()
-            && command >= 0
-            && let Some(status) = workers.offer(switchless, index, ocalls, argument)
-        {
-            return status;
-        }
-        call::ecall(
-            &enclave,
-            Request {
-                command,
-                argument,
-                flags: 0,
-                ocalls,
-            },
-        )
-    }
-}
-
-#[unsafe(no_mangle)]
-unsafe extern "C" fn sgx_ecall(
-    id: u64,
-    index: c_int,
-    ocalls: *const OcallTable,
-    ms: usize,
-) -> Status {
-    // SAFETY: the same contract.
-    unsafe { ecall(id, false, index, ocalls, ms) }
-}
-
-#[unsafe(no_mangle)]
-unsafe extern "C" fn sgx_ecall_switchless(
-    id: u64,
-    index: c_int,
-    ocalls: *const OcallTable,
-    ms: usize,
-) -> Status {
-    // SAFETY: the same contract.
-    unsafe { ecall(id, true, index, ocalls, ms) }
 }
 
 #[unsafe(no_mangle)]

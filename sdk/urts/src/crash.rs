@@ -8,7 +8,7 @@ use motte_abi::call::{CrashReport, Status, command};
 use motte_abi::x86::vector::{BP, DE, GP, MF, PF, UD, XM};
 
 use crate::call::{Call, Fault};
-use crate::{SIMULATION, backtrace, error::tell, gate};
+use crate::{SIMULATION, backtrace, error::tell};
 
 /// How much of the stack a backtrace looks at.
 const STACK_SAMPLE: usize = 256 << 10;
@@ -84,12 +84,11 @@ fn inspect(call: &Call) -> Option<(CrashReport, Vec<u8>)> {
             .checked_sub(size_of::<CrashReport>())?,
     );
     let block = memory.allocate(size_of::<CrashReport>() + room)?;
-    let door = &call.enclave.doors[call.index];
     // SAFETY: this thread holds the TCS. The block is written first, so that its pages are present,
     // and nothing is read beyond it whatever the report says.
     unsafe {
         (block as *mut u8).write_bytes(0, size_of::<CrashReport>() + room);
-        let answer = gate::enter(command::INSPECT, block, 0, door, room, 0);
+        let answer = call.door.enter(command::INSPECT, block, (0, room), 0);
         let report = (block as *const CrashReport).read_volatile();
         let mut stack = vec![0; room.min(report.stack_size as usize)];
         stack

@@ -8,16 +8,17 @@ use std::ptr;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, Ordering};
 
-use motte_abi::call::{NEW_THREAD, Status, command};
+use motte_abi::call::{Status, command};
 use motte_abi::layout::TCS_POLICY_BIND;
 use motte_abi::settings;
 
-use crate::call::{self, OcallTable, Request};
+use crate::call::Call;
 use crate::error::{Error, Result};
 use crate::gate::{self, Door};
 use crate::host_thread::{self, HostThread};
 use crate::identity::{Identity, KssConfig};
-use crate::pool::{Pool, Seat};
+use crate::pool::{FREE, Policy, Pool, Seat};
+use crate::serve::OcallTable;
 use crate::{SIMULATION, signals, simulation};
 use crate::{device::Device, host_memory::HostMemory, mapping::Mapping, switchless::Switchless};
 
@@ -35,7 +36,7 @@ pub struct Enclave {
     pub pool: Pool,
     /// One for each TCS, in ascending order, whether or not it exists yet.
     pub doors: Vec<Door>,
-    pub binds_threads: bool,
+    pub policy: Policy,
     /// See [`motte_abi::layout::Layout::spare_threads`].
     pub spare_threads: usize,
     /// The host has refused to change its pages, and has said why.
@@ -46,6 +47,8 @@ pub struct Enclave {
     pub file: PathBuf,
     /// Why no ECALL can run any more, or 0.
     failure: AtomicU32,
+    /// It has not failed, has no switchless workers, and is not a parent process's.
+    has_short_cut: AtomicBool,
     is_ending: AtomicBool,
     /// For destructors and the enclave's own threads, which have no caller to bring a table.
     ocalls: AtomicPtr<OcallTable>,
@@ -84,19 +87,23 @@ impl Enclave {
         signals::install();
         host_thread::watch_forks();
         let (gate, entry) = (gate::fastest(), space.start + layout.entry as usize);
-        let door = |offset| Door {
+        let door = |(index, offset)| Door {
             tcs: space.start + offset as usize,
             gate,
             entry,
+            area: memory.area(index),
         };
         let enclave = Self {
             switchless: OnceLock::new(),
-            doors: tcs_offsets.into_iter().map(door).collect(),
+            doors: tcs_offsets.into_iter().enumerate().map(door).collect(),
             space,
             device,
             memory,
             pool: Pool::new(threads, layout.loaded_threads() as usize)?,
-            binds_threads: layout.tcs_policy == TCS_POLICY_BIND,
+            policy: match layout.tcs_policy {
+                TCS_POLICY_BIND => Policy::BOUND,
+                _ => Policy::UNBOUND,
+            },
             spare_threads: layout.spare_threads as usize,
             was_refused_pages: AtomicBool::new(false),
             forks: host_thread::forks(),
@@ -106,6 +113,7 @@ impl Enclave {
                 .filter(|file| file.exists())
                 .unwrap_or(file.into()),
             failure: AtomicU32::new(0),
+            has_short_cut: AtomicBool::new(true),
             is_ending: AtomicBool::new(false),
             ocalls: AtomicPtr::new(ptr::null_mut()),
         };
@@ -117,7 +125,11 @@ impl Enclave {
         let (basic, extended) = (__cpuid_count(1, 0), __cpuid_count(7, 0));
         let pair = |low: u32, high: u32| u64::from(high) << 32 | u64::from(low);
         let features = pair(basic.ecx, basic.edx) as usize;
-        match self.command(command::START, features, pair(extended.ebx, extended.ecx)) {
+        match self.command(
+            command::START,
+            features,
+            Some(pair(extended.ebx, extended.ecx)),
+        ) {
             Status::SUCCESS => Ok(()),
             status @ Status::INVALID_ATTRIBUTE => Err(Error::new(
                 status,
@@ -130,22 +142,15 @@ impl Enclave {
         }
     }
 
-    /// Runs one of the runtime's own commands on any idle TCS.
-    fn command(&self, command: i64, argument: usize, flags: u64) -> Status {
+    /// Runs one of the runtime's own commands on any idle TCS. R9 has the usual flags, if not `r9`.
+    fn command(&self, command: i64, argument: usize, r9: Option<u64>) -> Status {
         let thread = HostThread::current();
         let Some(claim) = self.pool.seize(thread.id()) else {
             return Status::OUT_OF_TCS;
         };
-        let is_new = claim.is_new && command != command::START;
-        let flags = if is_new { flags | NEW_THREAD } else { flags };
-        let request = Request {
-            command,
-            argument,
-            flags,
-            ocalls: self.latest_ocalls(),
-        };
+        let call = Call::root(self, claim.index, self.latest_ocalls(), FREE);
         // SAFETY: the table is one that the application has used with this enclave.
-        unsafe { call::root(self, thread, claim, None, request) }
+        unsafe { call.run(thread, command, argument, r9.unwrap_or(claim.flags)) }
     }
 
     /// True for the first caller only.
@@ -161,12 +166,23 @@ impl Enclave {
         self.switchless.get().inspect(|workers| workers.stop());
         if self.health().is_ok() {
             // The enclave refuses while another thread is in an ECALL, and then goes without.
-            let _ = self.command(command::DESTROY, 0, 0);
+            let _ = self.command(command::DESTROY, 0, None);
         }
         self.fail(Status::ENCLAVE_LOST);
     }
 
+    #[inline]
+    pub fn has_short_cut(&self) -> bool {
+        self.has_short_cut.load(Ordering::SeqCst)
+    }
+
+    /// From now on, each ECALL takes the way that considers every case.
+    pub fn end_short_cut(&self) {
+        self.has_short_cut.store(false, Ordering::SeqCst);
+    }
+
     fn record(&self, status: Status) {
+        self.end_short_cut();
         let _ = self
             .failure
             .compare_exchange(0, status.0, Ordering::SeqCst, Ordering::SeqCst);
@@ -203,6 +219,13 @@ impl Enclave {
 
     pub fn descriptor(&self) -> Option<RawFd> {
         self.device.as_ref().map(Device::descriptor)
+    }
+
+    #[inline]
+    pub fn door_and_seat(&self, index: usize) -> Option<(&Door, &Seat)> {
+        let door = self.doors.get(index)?;
+        // SAFETY: the pool has a seat for each door.
+        Some((door, unsafe { self.pool.seats().get_unchecked(index) }))
     }
 
     pub fn seat(&self, tcs: usize) -> Option<&Seat> {

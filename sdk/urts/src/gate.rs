@@ -9,34 +9,65 @@ use motte_abi::leaf::{CPUID_LEAF, CPUID_SIGNATURE, EENTER, Gate};
 use crate::SIMULATION;
 
 /// The way into one TCS.
-#[repr(C)]
+#[repr(C, align(64))]
 pub struct Door {
     pub tcs: usize,
     /// The code that enters it.
     pub gate: usize,
     /// In simulation, OENTRY's address.
     pub entry: usize,
+    /// The start and size of its OCALL area.
+    pub area: (usize, usize),
 }
 
 /// RDI and RSI at EEXIT.
 #[derive(Clone, Copy)]
-#[repr(C)]
 pub struct Exit {
     pub reason: i64,
     pub value: usize,
 }
 
-unsafe extern "C" {
-    /// Enters the enclave, and returns at its next EEXIT. The caller must hold the TCS.
-    #[link_name = "motte_enter"]
-    pub fn enter(
+impl Exit {
+    /// The reason with which the signal handler ends a call that has crashed. It is none of the
+    /// enclave's own, but from a hostile enclave it only means a return.
+    pub const CRASHED: i64 = i64::MIN;
+}
+
+impl Door {
+    /// Enters the enclave, and returns at its next EEXIT.
+    ///
+    /// # Safety
+    ///
+    /// The caller holds the TCS, and the arguments suit the command.
+    #[inline(always)]
+    pub unsafe fn enter(
+        &self,
         command: i64,
         argument: usize,
-        area: usize,
-        door: &Door,
-        area_size: usize,
+        (area, area_size): (usize, usize),
         flags: u64,
-    ) -> Exit;
+    ) -> Exit {
+        let (reason, value);
+        // SAFETY: the caller's promise. Of the general registers the code keeps only RBX and RBP,
+        // so that the compiler saves the others once for a whole ECALL.
+        unsafe {
+            asm!(
+                "call motte_enter",
+                inout("rdi") command => reason,
+                inout("rsi") argument => value,
+                in("rdx") area,
+                in("r8") area_size,
+                in("r9") flags,
+                in("r10") self,
+                lateout("r12") _,
+                lateout("r13") _,
+                lateout("r14") _,
+                lateout("r15") _,
+                clobber_abi("C"),
+            );
+        }
+        Exit { reason, value }
+    }
 }
 
 macro_rules! label {
@@ -81,7 +112,7 @@ pub fn is_aep(rip: usize) -> bool {
     GATES.into_iter().any(|gate| instruction(gate) == rip)
 }
 
-/// Code that makes [`enter`] return RDI and RSI, given the RSP that EENTER saw.
+/// Code that makes [`Door::enter`] return RDI and RSI, given the RSP that EENTER saw.
 pub fn way_back() -> usize {
     if SIMULATION {
         label!("motte_back_simulated")
@@ -92,13 +123,27 @@ pub fn way_back() -> usize {
 
 global_asm!(
     r#"
+    // Only RSP can be relied on here.
+    .macro return_from_enclave
+    .cfi_remember_state
+    cld
+    ldmxcsr [rsp]
+    fldcw [rsp + 4]
+    .irp register, rcx, rbx, rbp
+    pop \register
+    .cfi_adjust_cfa_offset -8
+    .endr
+    ret
+    .cfi_restore_state
+    .endm
+
     // A gate's instruction is its own AEP: with RAX = ERESUME it resumes the enclave.
     .macro gate instruction
     .global motte_gate_\instruction
     .hidden motte_gate_\instruction
 motte_gate_\instruction:
     \instruction
-    jmp motte_back
+    return_from_enclave
     .endm
 
     .text
@@ -107,7 +152,7 @@ motte_gate_\instruction:
     .type motte_enter, @function
 motte_enter:
     .cfi_startproc
-    .irp register, rbp, rbx, r12, r13, r14, r15
+    .irp register, rbp, rbx
     push \register
     .cfi_adjust_cfa_offset 8
     .cfi_rel_offset \register, 0
@@ -116,7 +161,6 @@ motte_enter:
     .cfi_adjust_cfa_offset 8
     stmxcsr [rsp]
     fnstcw [rsp + 4]
-    mov r10, rcx
     mov rbx, [r10 + {tcs}]
     mov rcx, [r10 + {gate}]
     mov eax, {eenter}
@@ -136,19 +180,8 @@ motte_gate_simulated:
     jmp r15
 motte_back_simulated:
     call {simulate_exit}
-
-    // Only RSP can be relied on here.
 motte_back:
-    cld
-    ldmxcsr [rsp]
-    fldcw [rsp + 4]
-    mov rax, rdi
-    mov rdx, rsi
-    .irp register, rcx, r15, r14, r13, r12, rbx, rbp
-    pop \register
-    .cfi_adjust_cfa_offset -8
-    .endr
-    ret
+    return_from_enclave
     .cfi_endproc
     .size motte_enter, . - motte_enter
     "#,

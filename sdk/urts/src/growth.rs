@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering;
 use motte_abi::call::{Status, command};
 use motte_abi::growth::{Change, PageRequest};
 
-use crate::call::{self, Request};
+use crate::call::Call;
 use crate::mapping::READ_WRITE;
 use crate::{enclave::Enclave, error::tell, host_thread::HostThread, pool::Claim};
 
@@ -99,16 +99,11 @@ impl Enclave {
 
     fn build_thread(&self, thread: &HostThread, builder: usize) -> Result<(), Status> {
         let index = self.pool.first_unbuilt().ok_or(Status::OUT_OF_TCS)?;
-        let request = Request {
-            command: command::ADD_THREAD,
-            argument: index,
-            flags: 0,
-            ocalls: std::ptr::null(),
-        };
+        let call = Call::new(self, &self.doors[builder], thread, std::ptr::null());
         self.health()?;
         // SAFETY: the command takes no pointer, and makes no OCALL.
-        match unsafe { call::run(self, thread, builder, request) }.0 {
-            Status::SUCCESS => self.pool.release(index, None),
+        match unsafe { call.run(thread, command::ADD_THREAD, index, 0) } {
+            Status::SUCCESS => self.pool.free(index),
             status => return Err(status),
         }
         Ok(())

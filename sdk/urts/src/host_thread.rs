@@ -1,13 +1,13 @@
 //! What the runtime knows about the calling thread.
 
+use std::arch::{asm, global_asm};
 use std::cell::Cell;
-use std::ptr;
 use std::sync::Once;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use crate::{SIMULATION, call::Call, registry, signals::AlternateStack};
 
-/// Has no destructor, so that it is cheap to reach and safe in a signal handler.
+/// Starts as zeros and has no destructor, so that it is cheap to reach and safe in a signal handler.
 pub struct HostThread {
     /// The kernel's id, or 0 before the first ECALL.
     id: Cell<u32>,
@@ -23,15 +23,20 @@ struct Farewell {
     _stack: Option<AlternateStack>,
 }
 
+// Every call needs this variable. Stable Rust would reach it through `__tls_get_addr`, which takes
+// three times the instructions of a TLS descriptor.
+global_asm!(
+    ".pushsection .tbss, \"awT\", @nobits",
+    ".balign {align}",
+    ".global motte_host_thread",
+    ".hidden motte_host_thread",
+    "motte_host_thread: .zero {size}",
+    ".popsection",
+    align = const align_of::<HostThread>(),
+    size = const size_of::<HostThread>(),
+);
+
 thread_local! {
-    static THREAD: HostThread = const {
-        HostThread {
-            id: Cell::new(0),
-            can_bind: Cell::new(false),
-            hint: Cell::new(0),
-            call: Cell::new(ptr::null()),
-        }
-    };
     static FAREWELL: Farewell = Farewell { _stack: SIMULATION.then(AlternateStack::install).flatten() };
 }
 
@@ -48,6 +53,7 @@ pub fn watch_forks() {
         if !SIMULATION {
             FORKS.fetch_add(1, Ordering::Relaxed);
             HostThread::current().id.set(0);
+            registry::all().for_each(|enclave| enclave.end_short_cut());
         }
     }
     static ONCE: Once = Once::new();
@@ -58,16 +64,32 @@ pub fn watch_forks() {
 impl HostThread {
     #[inline]
     pub fn current() -> &'static Self {
-        // SAFETY: the value lasts as long as its thread, and cannot be sent to another.
-        unsafe { &*THREAD.with(ptr::from_ref) }
+        let thread: *const Self;
+        // SAFETY: this is the psABI's sequence. In a library from `dlopen`, older glibc does not
+        // keep the vector registers. The value lasts as long as its thread, and cannot be sent.
+        unsafe {
+            asm!(
+                "lea motte_host_thread@tlsdesc(%rip), %rax",
+                "call *motte_host_thread@tlscall(%rax)",
+                "add %fs:0, %rax",
+                out("rax") thread,
+                out("xmm0") _, out("xmm1") _, out("xmm2") _, out("xmm3") _,
+                out("xmm4") _, out("xmm5") _, out("xmm6") _, out("xmm7") _,
+                out("xmm8") _, out("xmm9") _, out("xmm10") _, out("xmm11") _,
+                out("xmm12") _, out("xmm13") _, out("xmm14") _, out("xmm15") _,
+                options(att_syntax),
+            );
+            &*thread
+        }
+    }
+
+    pub fn id(&self) -> u32 {
+        self.known_id().unwrap_or_else(|| self.introduce())
     }
 
     #[inline]
-    pub fn id(&self) -> u32 {
-        match self.id.get() {
-            0 => self.introduce(),
-            id => id,
-        }
+    pub fn known_id(&self) -> Option<u32> {
+        Some(self.id.get()).filter(|&id| id != 0)
     }
 
     #[cold]

@@ -3,10 +3,10 @@
 use std::ffi::c_int;
 use std::time::Duration;
 
-use motte_abi::call::{NEW_THREAD, Status, command};
+use motte_abi::call::{Status, command};
 
-use crate::call::{self, Request};
-use crate::{enclave::Enclave, host_thread::HostThread, pool::Seat, registry};
+use crate::call::Call;
+use crate::{enclave::Enclave, host_thread::HostThread, pool::FREE, pool::Seat, registry};
 
 fn with_seat(tcs: usize, action: impl Fn(&Enclave, &Seat) -> Status) -> Status {
     let attempt = |enclave: &Enclave| Some(action(enclave, enclave.seat(tcs)?));
@@ -79,9 +79,10 @@ extern "C" fn pthread_wait_timeout_ocall(own: usize, seconds: u64) -> Status {
 extern "C" fn pthread_wakeup_ocall(waiter: usize) -> Status {
     // By waking itself, a thread of libsgx_pthread says that it is ending.
     if let Some(call) = HostThread::current().calls().next()
-        && call.enclave.doors[call.index].tcs == waiter
+        && call.door.tcs == waiter
+        && let Some(seat) = call.enclave.seat(waiter)
     {
-        call.enclave.pool.seats()[call.index].mark_leaving();
+        seat.mark_leaving();
         return Status::SUCCESS;
     }
     sgx_thread_set_untrusted_event_ocall(waiter)
@@ -102,24 +103,18 @@ extern "C" fn pthread_create_ocall(own: usize) -> Status {
     };
     let handle = enclave.clone();
     let body = move || {
-        let ocalls = handle.latest_ocalls();
-        let request = Request {
-            command: command::PTHREAD,
-            argument: 0,
-            flags: NEW_THREAD,
-            ocalls,
-        };
+        let call = Call::root(&handle, claim.index, handle.latest_ocalls(), FREE);
         let thread = HostThread::current();
         thread.id();
         // SAFETY: the table is one that the application has used with this enclave.
-        let _ = unsafe { call::root(&handle, thread, claim, None, request) };
+        let _ = unsafe { call.run(thread, command::PTHREAD, 0, claim.flags) };
     };
     if std::thread::Builder::new()
         .stack_size(STACK_SIZE)
         .spawn(body)
         .is_err()
     {
-        enclave.pool.release(claim.index, None);
+        enclave.pool.free(claim.index);
         return Status::OUT_OF_MEMORY;
     }
     Status::SUCCESS

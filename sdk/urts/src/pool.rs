@@ -5,10 +5,12 @@
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, Instant};
 
+use motte_abi::call::NEW_THREAD;
+
 use crate::error::Result;
 use crate::mapping::{Mapping, READ_WRITE};
 
-const FREE: u32 = 0;
+pub const FREE: u32 = 0;
 /// With a thread id: that thread is in an ECALL. Without this bit, the TCS is only bound to it.
 const IN_USE: u32 = 1 << 31;
 /// The holder of a TCS that runs one of the enclave's own threads. No thread id is this large.
@@ -41,8 +43,31 @@ pub struct Pool {
 #[derive(Clone, Copy)]
 pub struct Claim {
     pub index: usize,
-    /// Whether it was last used by another thread.
-    pub is_new: bool,
+    /// [`NEW_THREAD`], unless it was bound to the caller.
+    pub flags: u64,
+}
+
+/// `<TCSPolicy>`.
+#[derive(Clone, Copy)]
+pub struct Policy {
+    /// The bits of a thread's id that stay in its seat between ECALLs.
+    kept: u32,
+    /// [`Claim::flags`] for a thread that finds its seat as it left it.
+    pub flags: u64,
+}
+
+impl Policy {
+    pub const BOUND: Self = Self { kept: !0, flags: 0 };
+    pub const UNBOUND: Self = Self {
+        kept: 0,
+        flags: NEW_THREAD,
+    };
+
+    /// Who holds a seat after an ECALL of `thread`: that thread, or [`FREE`].
+    #[inline(always)]
+    pub fn idle_holder(self, thread: u32) -> u32 {
+        thread & self.kept
+    }
 }
 
 impl Pool {
@@ -71,25 +96,22 @@ impl Pool {
         self.seats().iter().position(|seat| seat.pass(from, to))
     }
 
-    /// The TCS that is bound to `thread`, if the enclave `binds` any, or else a free one.
-    #[inline(always)]
-    pub fn claim(&self, thread: u32, binds: bool, hint: usize) -> Option<Claim> {
-        let holder = if binds { thread } else { FREE };
+    /// The TCS that is bound to `thread`, if the policy binds any, or else a free one.
+    pub fn claim(&self, thread: u32, policy: Policy, hint: usize) -> Option<Claim> {
+        let holder = policy.idle_holder(thread);
         match self.seats().get(hint) {
             Some(seat) if seat.pass(holder, thread | IN_USE) => Some(Claim {
                 index: hint,
-                is_new: !binds,
+                flags: policy.flags,
             }),
             _ => self.search(thread),
         }
     }
 
-    #[cold]
     fn search(&self, thread: u32) -> Option<Claim> {
-        let bound = self.take(thread, thread | IN_USE).map(|index| Claim {
-            index,
-            is_new: false,
-        });
+        let bound = self
+            .take(thread, thread | IN_USE)
+            .map(|index| Claim { index, flags: 0 });
         bound.or_else(|| self.claim_patiently(thread | IN_USE))
     }
 
@@ -104,7 +126,7 @@ impl Pool {
             };
             self.seats().iter().position(take).map(|index| Claim {
                 index,
-                is_new: true,
+                flags: NEW_THREAD,
             })
         })
     }
@@ -120,7 +142,7 @@ impl Pool {
             if let Some(index) = self.take(FREE, holder) {
                 return Some(Claim {
                     index,
-                    is_new: true,
+                    flags: NEW_THREAD,
                 });
             }
             if !will_free || Instant::now() > deadline {
@@ -169,12 +191,9 @@ impl Pool {
         self.take(BUILDING, BUILDER);
     }
 
-    /// Ends a root ECALL. The TCS stays bound to `thread`, if one is given.
-    #[inline]
-    pub fn release(&self, index: usize, thread: Option<u32>) {
-        self.seats()[index]
-            .holder
-            .store(thread.unwrap_or(FREE), Ordering::Release);
+    /// Frees a TCS that has not been entered, or has just been made.
+    pub fn free(&self, index: usize) {
+        self.seats()[index].release(FREE);
     }
 
     /// Frees what is bound to a thread that is ending.
@@ -184,13 +203,28 @@ impl Pool {
 }
 
 impl Seat {
+    /// Starts an ECALL of `thread`, if the seat is [`FREE`] or bound as `holder` says.
     #[inline(always)]
+    pub fn claim(&self, holder: u32, thread: u32) -> bool {
+        self.exchange(holder, thread | IN_USE)
+    }
+
+    #[inline(always)]
+    pub fn release(&self, holder: u32) {
+        self.holder.store(holder, Ordering::Release);
+    }
+
+    #[inline(always)]
+    fn exchange(&self, from: u32, to: u32) -> bool {
+        let (taken, failed) = (Ordering::Acquire, Ordering::Relaxed);
+        self.holder
+            .compare_exchange(from, to, taken, failed)
+            .is_ok()
+    }
+
+    /// For searches, which should not take each seat's cache line from its holder.
     fn pass(&self, from: u32, to: u32) -> bool {
-        self.holder.load(Ordering::Relaxed) == from
-            && self
-                .holder
-                .compare_exchange(from, to, Ordering::Acquire, Ordering::Relaxed)
-                .is_ok()
+        self.holder.load(Ordering::Relaxed) == from && self.exchange(from, to)
     }
 
     pub fn mark_leaving(&self) {

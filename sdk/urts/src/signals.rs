@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU64, AtomicUsize, Ordering:
 
 use libc::{REG_EFL, REG_RAX, REG_RBX, REG_RDI, REG_RIP, REG_RSI, REG_RSP, REG_TRAPNO, greg_t};
 use libc::{SA_NODEFER, SA_ONSTACK, SA_RESETHAND, SA_RESTART, SA_SIGINFO, SIG_DFL, SIG_IGN};
-use motte_abi::call::{Status, command, exit};
+use motte_abi::call::{Status, command};
 use motte_abi::leaf::ERESUME;
 
 use crate::call::{Call, Fault};
@@ -164,7 +164,7 @@ extern "C" fn on_signal(signal: c_int, info: *mut libc::siginfo_t, context: *mut
 }
 
 fn enclave_exception(call: &Call, fault: Fault, registers: &mut [greg_t; 23]) {
-    let door = &call.enclave.doors[call.index];
+    let door = call.door;
     let is_resumable = registers[REG_RAX as usize] as u32 == ERESUME
         && registers[REG_RBX as usize] as usize == door.tcs;
     let host_rsp = match SIMULATION {
@@ -176,7 +176,7 @@ fn enclave_exception(call: &Call, fault: Fault, registers: &mut [greg_t; 23]) {
         Status::ENCLAVE_LOST
     } else {
         // SAFETY: this thread holds the TCS.
-        Status(unsafe { gate::enter(command::EXCEPTION, 0, 0, door, 0, 0) }.value as u32)
+        Status(unsafe { door.enter(command::EXCEPTION, 0, (0, 0), 0) }.value as u32)
     };
     if status == Status::SUCCESS {
         call.delivered.set(call.fault.take());
@@ -188,7 +188,7 @@ fn enclave_exception(call: &Call, fault: Fault, registers: &mut [greg_t; 23]) {
     registers[REG_RIP as usize] = gate::way_back() as greg_t;
     registers[REG_RSP as usize] = host_rsp as greg_t;
     registers[REG_EFL as usize] = 0;
-    registers[REG_RDI as usize] = exit::RETURN;
+    registers[REG_RDI as usize] = gate::Exit::CRASHED;
     registers[REG_RSI as usize] = status.0.into();
 }
 

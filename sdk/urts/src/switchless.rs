@@ -5,8 +5,8 @@ use std::sync::OnceLock;
 
 use motte_abi::call::Status;
 
-use crate::call::OcallTable;
 use crate::error::{Error, Result};
+use crate::serve::OcallTable;
 
 #[repr(C)]
 #[derive(Clone, Copy)]

@@ -12,15 +12,15 @@ use core::ffi::c_int;
 use motte_abi::PAGE_SIZE;
 use motte_abi::call::exit;
 use motte_abi::growth::{Change, PageRequest};
-use motte_abi::leaf::{CONSENT, EACCEPT, EACCEPTCOPY, PROTECT, PROTECT_BATCH};
+use motte_abi::leaf::{CONSENT, EACCEPT, EACCEPTCOPY};
 use motte_abi::sgx::{ExInfo, PageType, Rights, SecInfo};
 
-use crate::{SIMULATION, address_of, crash, entry, image, leaf, services};
+use crate::{SIMULATION, address_of, crash, entry, image, leaf, rights::protect, services};
 
 const READ_WRITE: Rights = Rights::READ.union(Rights::WRITE);
 
 /// Returns how many bytes the host claims to have changed.
-fn ask(change: Change, address: usize, size: usize) -> usize {
+pub fn ask(change: Change, address: usize, size: usize) -> usize {
     let request = PageRequest {
         change,
         offset: address - image::base(),
@@ -76,23 +76,6 @@ fn on_each_page(leaf: u32, info: SecInfo, address: usize, size: usize, source: u
             crash::abort();
         }
     }
-}
-
-/// Returns whether every thread is bound by the new `rights`, which are PROTECT's.
-///
-/// # Safety
-///
-/// The pages exist, and the runtime needs none of the rights that they lose.
-unsafe fn protect(address: usize, size: usize, rights: u64) -> bool {
-    let (end, batch) = (address + size, PROTECT_BATCH as usize * PAGE_SIZE);
-    let mut is_tracked = true;
-    for start in (address..end).step_by(batch) {
-        let pages = batch.min(end - start) / PAGE_SIZE;
-        // SAFETY: the caller's promise.
-        let [error, ..] = unsafe { leaf::enclu([PROTECT as usize, rights as usize, start, pages]) };
-        is_tracked &= error == 0;
-    }
-    is_tracked
 }
 
 /// Has the host change the pages' type, which it cannot do to a resident enclave unasked.
@@ -172,16 +155,8 @@ unsafe extern "C" fn motte_uncommit(address: usize, size: usize) {
     }
 }
 
-#[unsafe(no_mangle)]
-unsafe extern "C" fn motte_set_rights(address: usize, size: usize, rights: u32) -> c_int {
-    // SAFETY: the header asks for the same.
-    let is_binding = || unsafe { protect(address, size, rights.into()) };
-    let bring_threads_out = || ask(Change::Track, address, size) == size;
-    (is_binding() || (bring_threads_out() && is_binding())).into()
-}
-
 /// Whether `sgx_mm.h`, if it is linked in, has dealt with a page fault.
-#[inline(never)]
+#[inline(always)]
 pub fn user_region_mends(fault: ExInfo) -> bool {
     // SAFETY: the hook is absent or has this signature.
     let hook: Option<extern "C" fn(u64, u32) -> c_int> =

@@ -31,7 +31,7 @@ fn is_available() -> bool {
 }
 
 #[inline(always)]
-fn is_current(thread: &Thread) -> bool {
+pub fn is_current(thread: &Thread) -> bool {
     thread.ring0.epoch.get() == EPOCH.load(Ordering::Acquire)
 }
 

@@ -20,7 +20,7 @@ const ORDER: [i32; 16] = {
 };
 
 fn places(call: &Call) -> (*mut SimulatedTcs, *mut GprSgx) {
-    let tcs = call.enclave.doors[call.index].tcs;
+    let tcs = call.door.tcs;
     let frame_end = tcs + SSA_ABOVE_TCS as usize + call.enclave.identity.ssa_frame_size;
     (tcs as _, (frame_end as *mut GprSgx).wrapping_sub(1))
 }
