@@ -29,4 +29,4 @@ lint-monitor: $(BARE_SYSROOT)/flag
 
 .PHONY: fuzz-hypercalls
 fuzz-hypercalls:
-	@$(call fuzz,hypervisor/sgx,hypercalls) -len_control=0 -max_len=3000
+	@$(call fuzz,hypervisor/sgx,hypercalls) -max_len=1000 -entropic_scale_per_exec_time=1

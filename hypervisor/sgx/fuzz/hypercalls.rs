@@ -6,4 +6,4 @@ mod random;
 #[path = "../tests/rules/rig.rs"]
 mod rig;
 
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| random::play(bytes, true, &mut random::Tally::new()));
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| random::play(bytes, true, None));

@@ -11,7 +11,7 @@ fn play(seeds: u64, damage: bool) -> Tally {
         println!("seed {seed}");
         let mut bytes = [0; 6000];
         fastrand::Rng::with_seed(seed).fill(&mut bytes);
-        random::play(&bytes, damage, &mut tally);
+        random::play(&bytes, damage, Some(&mut tally));
     }
     tally
 }

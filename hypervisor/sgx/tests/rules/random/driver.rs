@@ -1,6 +1,6 @@
 //! Carries steps out on the real rules, through the hypercall interface, and compares.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::Ordering::Relaxed;
 
 use motte_abi::hypercall::{AddPages, Call, Reload, Seal};
@@ -280,9 +280,10 @@ impl<'a> Driver<'a> {
 
     /// The hardware lets each thread do just what the model allows.
     fn check_page_maps(&self) {
-        for (tcs, thread) in &self.threads {
-            let (secs, _) = self.ledger.frames[tcs];
-            let reachable = self.ledger.reachable(&self.linux, secs, thread.page_map());
+        let threads = self.threads.iter();
+        let maps = threads.map(|(tcs, thread)| (self.ledger.frames[tcs].0, thread.page_map()));
+        for (secs, root) in BTreeSet::from_iter(maps) {
+            let reachable = self.ledger.reachable(&self.linux, secs, root);
             if self.model_knows {
                 let pages = self.model.enclaves[&secs].pages.iter();
                 let allowed =

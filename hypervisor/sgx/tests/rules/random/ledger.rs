@@ -2,6 +2,7 @@
 //! request, however malformed.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use motte_abi::hypercall::{AddPages, Call, Reload};
@@ -45,12 +46,17 @@ impl<'a> Ledger<'a> {
             .map(|word| word.load(Relaxed))
     }
 
+    /// Most of a run's time goes here. The inner loop unrolls, which spares it the fuzzer's hooks.
     fn fingerprint(&self) -> u64 {
         let owned = self.frames.keys().map(|&frame| self.frame(frame));
-        let words = owned.chain(self.memory.last()).flatten();
-        words.fold(0, |sum, word| {
-            (sum.rotate_left(1)).wrapping_add(word.load(Relaxed))
-        })
+        let mut hash = 0u64;
+        for frame in owned.chain(self.memory.last()) {
+            for words in frame.as_chunks::<32>().0 {
+                let add = |sum: u64, word: &AtomicU64| sum.wrapping_add(word.load(Relaxed));
+                hash = hash.rotate_left(1).wrapping_add(words.iter().fold(0, add));
+            }
+        }
+        hash
     }
 
     /// Makes a hypercall, and returns whether it succeeded.

@@ -3,7 +3,7 @@
 
 mod driver;
 mod ledger;
-mod linux;
+pub mod linux;
 mod model;
 
 use std::collections::BTreeMap;
@@ -27,11 +27,11 @@ pub type Tally = BTreeMap<String, [u32; 2]>;
 struct Player<'a> {
     bytes: std::slice::Iter<'a, u8>,
     driver: Driver<'a>,
-    tally: &'a mut Tally,
+    tally: Option<&'a mut Tally>,
 }
 
 /// With `damage`, some requests are malformed too.
-pub fn play(bytes: &[u8], damage: bool, tally: &mut Tally) {
+pub fn play(bytes: &[u8], damage: bool, tally: Option<&mut Tally>) {
     let mut memory = frames(PAGES, LEFTOVER);
     memory.extend(frames(1, 0));
     let (epc, epcm) = memory.split_at(PAGES as usize);
@@ -44,7 +44,7 @@ pub fn play(bytes: &[u8], damage: bool, tally: &mut Tally) {
     };
     while player.bytes.len() > 0 {
         match player.byte() {
-            0..4 => player.build(),
+            0..4 if player.has_room_to_build() => player.build(),
             4..40 if damage => player.damaged_step(),
             _ => player
                 .any_step()
@@ -108,8 +108,15 @@ impl Player<'_> {
             assert!(!self.driver.take(starved));
         }
         let succeeded = self.driver.take(step);
-        let name = format!("{step:?}").split(' ').next().unwrap().to_owned();
-        self.tally.entry(name).or_default()[usize::from(succeeded)] += 1;
+        if let Some(tally) = &mut self.tally {
+            let name = format!("{step:?}").split(' ').next().unwrap().to_owned();
+            tally.entry(name).or_default()[usize::from(succeeded)] += 1;
+        }
+    }
+
+    /// Without room, one byte would cost two dozen requests that all fail alike.
+    fn has_room_to_build(&self) -> bool {
+        self.driver.ledger.frames.len() as u64 + 10 <= PAGES
     }
 
     /// Single steps would seldom lead to an enclave that runs.
