@@ -21,6 +21,7 @@ const TICK: Duration = Duration::from_millis(100);
 /// Far more than a boot takes on a busy laptop: past this, the server hangs.
 const BOOT_LIMIT: Duration = Duration::from_secs(900);
 const POWER_OFF_LIMIT: Duration = Duration::from_secs(60);
+const TICKS_TO_END: u32 = 100;
 const CONSOLE_LINES_SHOWN: usize = 80;
 
 /// The files of one run, by absolute paths.
@@ -155,7 +156,8 @@ impl Session {
                     } else {
                         "before the command ended"
                     };
-                    bail!("the server stopped {when}{}", files.evidence());
+                    let fate = fate(&mut emulator);
+                    bail!("the server stopped {when}; {fate}{}", files.evidence());
                 }
             }
         };
@@ -171,6 +173,17 @@ impl Session {
         }
         outcome
     }
+}
+
+/// An emulator closes its channel a moment before it ends.
+fn fate(emulator: &mut Child) -> String {
+    for _ in 0..TICKS_TO_END {
+        match emulator.status() {
+            Some(status) => return format!("the emulator ended with {status}"),
+            None => thread::sleep(TICK),
+        }
+    }
+    "the emulator still ran".into()
 }
 
 fn relay_input(job: &Job, to: &Sender) -> io::Result<()> {

@@ -32,7 +32,7 @@ refused "refused.*neither SVM nor VMX" --without svm --firmware bios --kernel 6.
     expect_status 127 $vm -- no-such-program
     expect_output "cannot run no-such-program"
     expect_status 125 $vm -- sh -c 'echo c >/proc/sysrq-trigger'
-    expect_output "stopped before the command ended" "Kernel panic"
+    expect_output "stopped before the command ended; the emulator ended with exit status: 0" "Kernel panic"
 
     mkfifo ../said
     $vm -- sh -c 'echo running; sleep 1000' >../said &
