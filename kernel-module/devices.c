@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0
-/* Finds the IOMMUs, and the PCI functions that could move them or memory. Neither is touched. */
+/* Finds the IOMMUs, and the PCI functions that could move them or memory. Neither is changed. */
 #include <linux/acpi.h>
 #include <linux/pci.h>
 
@@ -121,21 +121,44 @@ static bool is_chipset(struct pci_dev *device)
 	}
 }
 
-/* An entry's address is that of bus 0, wherever its own buses start. */
+static bool answers_at(struct pci_dev *device, u64 page)
+{
+	void __iomem *registers;
+	bool answers;
+
+	/* The request fails for RAM, and for registers that a driver uses. */
+	if (!request_mem_region(page, PAGE_SIZE, KBUILD_MODNAME))
+		return false;
+	registers = ioremap(page, PAGE_SIZE);
+	answers = registers && readl(registers) == ((u32)device->device << 16 | device->vendor);
+	if (registers)
+		iounmap(registers);
+	release_mem_region(page, PAGE_SIZE);
+	return answers;
+}
+
+/*
+ * An entry's address is that of bus 0, wherever its own buses start. The hardware may decode more
+ * buses than the entry names, such as that of a Xeon's uncore.
+ */
 static u64 ecam_page(const struct acpi_table_header *mcfg, struct pci_dev *device)
 {
 	const struct acpi_mcfg_allocation *entry;
+	u64 page, unlisted = 0;
 	u32 at;
 
 	for (at = sizeof(struct acpi_table_mcfg); mcfg && at + sizeof(*entry) <= mcfg->length;
 	     at += sizeof(*entry)) {
 		entry = (void *)mcfg + at;
-		if (entry->pci_segment == pci_domain_nr(device->bus) &&
-		    entry->start_bus_number <= device->bus->number &&
+		if (entry->pci_segment != pci_domain_nr(device->bus))
+			continue;
+		page = entry->address + pci_dev_id(device) * PAGE_SIZE;
+		if (entry->start_bus_number <= device->bus->number &&
 		    entry->end_bus_number >= device->bus->number)
-			return entry->address + pci_dev_id(device) * PAGE_SIZE;
+			return page;
+		unlisted = page;
 	}
-	return 0;
+	return unlisted && answers_at(device, unlisted) ? unlisted : 0;
 }
 
 static int add_function(struct motte_devices *devices, const struct acpi_table_header *mcfg,
