@@ -78,6 +78,9 @@ crate::numbered! {
 /// The pages of one `Add`. It bounds the time that a CPU spends with interrupts off.
 pub const ADD_BATCH: usize = 16;
 
+/// Of a marshalling buffer.
+pub const MAX_BUFFER_SIZE: u64 = 1 << 30;
+
 crate::plain_data! {
     /// EADD, and with `measure` EEXTEND, for consecutive pages.
     pub struct AddPages: 344 {

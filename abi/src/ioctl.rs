@@ -1,6 +1,7 @@
 //! The ioctls of `/dev/sgx_enclave` and `/dev/motte`.
 
 use crate::attestation::{LaunchRecord, PublicKey, QuoteRequest, ReceiptRequest};
+pub use crate::hypercall::MAX_BUFFER_SIZE;
 use crate::launch::{Config, Range};
 use crate::status::{EnclaveStatus, LogChunk, Status};
 
@@ -157,5 +158,3 @@ impl EnclaveConfigure {
     /// is built, and only `ENCLAVE_INIT` finds out that it does not fit.
     pub const RESIDENT: u64 = 1;
 }
-
-pub const MAX_BUFFER_SIZE: u64 = 1 << 30;

@@ -6,12 +6,16 @@
 mod macros;
 
 pub mod attestation;
+#[cfg(feature = "applications")]
 pub mod call;
 pub mod devices;
+#[cfg(feature = "applications")]
 pub mod growth;
 pub mod hypercall;
+#[cfg(feature = "applications")]
 pub mod ioctl;
 pub mod launch;
+#[cfg(feature = "applications")]
 pub mod layout;
 pub mod leaf;
 pub mod settings;

@@ -132,37 +132,19 @@ pub struct CounterSwitch {
 }
 
 pub const COUNTER_SWITCHES: [CounterSwitch; 21] = {
-    const EVENT_SELECTS: [u32; 20] = [
-        0x186,
-        0x187,
-        0x188,
-        0x189,
-        0x18a,
-        0x18b,
-        0x18c,
-        0x18d,
-        0x18e,
-        0x18f, // PERFEVTSEL
-        0xc001_0000,
-        0xc001_0001,
-        0xc001_0002,
-        0xc001_0003, // PerfEvtSel
-        0xc001_0200,
-        0xc001_0202,
-        0xc001_0204,
-        0xc001_0206,
-        0xc001_0208,
-        0xc001_020a,
-    ];
     let mut switches = [CounterSwitch {
         msr: 0x38d, // FIXED_CTR_CTRL
         enable: 0x333_3333,
         any_thread: 0x444_4444,
     }; _];
     let mut index = 0;
-    while index < EVENT_SELECTS.len() {
-        switches[index] = CounterSwitch {
-            msr: EVENT_SELECTS[index],
+    while index < 20 {
+        switches[index as usize] = CounterSwitch {
+            msr: match index {
+                ..10 => 0x186 + index,                // PERFEVTSEL
+                10..14 => 0xc001_0000 + (index - 10), // PerfEvtSel
+                _ => 0xc001_0200 + (index - 14) * 2,  // PERF_CTL
+            },
             enable: 1 << 22,
             any_thread: 1 << 21,
         };

@@ -41,17 +41,13 @@ pub fn is_dropped(machine: &Machine, cpu: &Cpu, access: PortAccess) -> bool {
 pub fn serve(machine: &Machine, cpu: &mut Cpu, access: PortAccess) {
     let (port, rax) = (access.port, &mut cpu.registers.gprs.rax);
     if access.is_write {
-        write(machine, port, *rax as u32 & port.mask());
+        machine.write_port(port, *rax as u32 & port.mask());
     } else if port.size == 4 {
         *rax = port.read().into();
     } else {
         *rax = *rax & !u64::from(port.mask()) | u64::from(port.read());
     }
     cpu.skip(access.length.into());
-}
-
-fn write(machine: &Machine, port: Port, value: u32) {
-    machine.write_port(port, value);
 }
 
 #[cfg(test)]

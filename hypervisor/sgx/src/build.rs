@@ -4,7 +4,7 @@ use core::mem::offset_of;
 use core::sync::atomic::Ordering::Relaxed;
 
 use motte_abi::PAGE_SIZE;
-use motte_abi::ioctl::MAX_BUFFER_SIZE;
+use motte_abi::hypercall::MAX_BUFFER_SIZE;
 use motte_abi::settings::ReportedSettings;
 use motte_abi::sgx::{Attributes, PageType, Rights, SecInfo, Secs, Tcs};
 use motte_abi::x86::USER_END;
