@@ -137,7 +137,7 @@ struct motte_power_ports {
 	__u16 reset;
 	__u16 reset_value;
 	__u16 smi_command;
-	__u32 reserved;
+	__u32 can_suspend;
 };
 
 struct motte_iommu {

@@ -14,6 +14,13 @@ static u16 port_of(const struct acpi_generic_address *reg, const char *name)
 	return 0;
 }
 
+static bool may_offer(u8 sleep_state)
+{
+	u8 type_a, type_b;
+
+	return acpi_disabled || acpi_get_sleep_type_data(sleep_state, &type_a, &type_b) != AE_NOT_FOUND;
+}
+
 void motte_describe_power(struct motte_power_ports *ports)
 {
 	const struct acpi_table_fadt *fadt = &acpi_gbl_FADT;
@@ -24,6 +31,7 @@ void motte_describe_power(struct motte_power_ports *ports)
 	ports->reset = port_of(&fadt->reset_register, "reset");
 	ports->reset_value = fadt->reset_value;
 	ports->smi_command = fadt->smi_command;
+	ports->can_suspend = may_offer(ACPI_STATE_S2) || may_offer(ACPI_STATE_S3);
 }
 
 static bool is_left_out(u32 apic_id, u32 flags)

@@ -56,6 +56,8 @@ crate::numbered! {
         MemoryEncryption = 3 => "memory-encryption",
         /// The firmware clears memory after a reset.
         ResetClearsMemory = 4 => "reset-clears-memory",
+        /// The firmware offers no sleep from which the CPUs wake outside the monitor.
+        NoSuspend = 5 => "no-suspend",
     }
 }
 

@@ -82,7 +82,8 @@ crate::plain_data! {
         pub reset: u16,
         pub reset_value: u16,
         pub smi_command: u16,
-        pub reserved: u32,
+        /// 1 unless the firmware is known to offer neither S2 nor S3.
+        pub can_suspend: u32,
     }
 
     /// What the loader tells the monitor about the machine.
@@ -208,6 +209,7 @@ crate::numbered! {
         IommuFailed = 24 => "an IOMMU did not carry out a command; reboot, or update the firmware",
         BadIommuTable = 25 => "the firmware's IVRS or DMAR table is damaged; update the firmware, or disable the IOMMU in its settings and pass --development",
         NoEncryption = 26 => "memory encryption is required, and neither SME nor TME covers the reserved memory; enable one in the firmware's settings, or pass --encryption auto",
+        CanSuspend = 27 => "memory encryption is required, and suspend to RAM would let Linux wake with its key and without the monitor; disable ACPI S3 in the firmware's settings, or pass --encryption auto",
         NoTpm = 40 => "Linux found no TPM 2.0; enable it in the firmware's settings, or pass --development to launch without one",
         TpmBusy = 41 => "the TPM is busy or out of room for keys and sessions; launch before anything else uses it, and reboot",
         TpmLockedOut = 42 => "the TPM is locked out after failed authorizations; wait, or run `tpm2_dictionarylockout --clear-lockout`, and reboot",

@@ -112,7 +112,8 @@ fn the_header_agrees() {
             sleep_control,
             reset,
             reset_value,
-            smi_command
+            smi_command,
+            can_suspend
         ),
         layout!(
             "parameters",

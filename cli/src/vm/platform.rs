@@ -62,6 +62,9 @@ pub struct Options {
     /// How QEMU's TPM is attached [default: tis]
     #[arg(long, value_name = "INTERFACE", help_heading = TESTING)]
     tpm: Option<TpmInterface>,
+    /// Have QEMU's firmware offer no suspend to RAM
+    #[arg(long, help_heading = TESTING)]
+    no_suspend: bool,
     /// Run the command even if the launch is refused
     #[arg(long, help_heading = TESTING)]
     pub despite_refusal: bool,
@@ -81,6 +84,10 @@ impl Options {
         ensure!(
             emulator == Emulator::Qemu || self.iommu.is_none_or(|iommu| iommu == Iommu::None),
             "Bochs has no IOMMU"
+        );
+        ensure!(
+            emulator == Emulator::Qemu || !self.no_suspend,
+            "--no-suspend needs QEMU"
         );
         Ok(())
     }
@@ -117,6 +124,9 @@ impl Platform {
                 "{OVMF} is missing; install the package ovmf"
             );
             qemu.args(["-bios", OVMF]);
+        }
+        if options.platform.no_suspend {
+            qemu.args(["-global", "ICH9-LPC.disable_s3=1"]);
         }
         match options.platform.iommu.unwrap_or(Iommu::Amd) {
             Iommu::Amd => qemu.args(["-device", "amd-iommu,intremap=off"]),

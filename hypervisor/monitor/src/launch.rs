@@ -8,7 +8,7 @@ use motte_sgx::{Capabilities, Epc, Sgx};
 use crate::Monitor;
 use crate::secrets::Secrets;
 
-fn check(config: &Config) -> Result<(), Refusal> {
+fn check(config: &Config, can_suspend: bool) -> Result<(), Refusal> {
     let known_modes = Mode::ALL.iter().fold(0, |set, mode| set | mode.bit());
     let is_known = config.modes & !known_modes == 0
         && Encryption::from_flags(config.flags).is_some()
@@ -16,11 +16,16 @@ fn check(config: &Config) -> Result<(), Refusal> {
     if !is_known || config.modes == 0 {
         return Err(Refusal::BadConfig);
     }
+    // Linux may be able to move the port that is trapped. Without encryption that gains it no more
+    // than a reset does, and a quote tells either way. But this setting is to guard the root key.
+    if can_suspend && Encryption::from_flags(config.flags) == Some(Encryption::Require) {
+        return Err(Refusal::CanSuspend);
+    }
     Ok(())
 }
 
 pub fn prepare(machine: &'static Machine, config: &Config) -> Result<Monitor, Refusal> {
-    check(config)?;
+    check(config, machine.power.can_suspend != 0)?;
     let capabilities = Capabilities {
         xfrm: machine.xfrm,
         modes: config.modes,
@@ -56,4 +61,25 @@ pub fn prepare(machine: &'static Machine, config: &Config) -> Result<Monitor, Re
         secrets: Secrets::default(),
         record: spin::Once::new(),
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn required_encryption_does_not_go_with_suspend() {
+        let outcomes = |can_suspend| {
+            [Encryption::Auto, Encryption::Require, Encryption::Off].map(|encryption| {
+                let config = Config {
+                    modes: Mode::GuestUser.bit(),
+                    flags: Config::flags(false, encryption),
+                    reserved: [0; _],
+                };
+                check(&config, can_suspend)
+            })
+        };
+        assert_eq!(outcomes(false), [Ok(()); 3]);
+        assert_eq!(outcomes(true), [Ok(()), Err(Refusal::CanSuspend), Ok(())]);
+    }
 }

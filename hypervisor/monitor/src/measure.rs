@@ -70,11 +70,11 @@ impl Monitor {
             quote::public_key(&attestation_key),
         );
         let iommus = machine.iommus.as_ref().ok();
+        let bit = |protection: Protection, is_there: bool| protection.bit() * u32::from(is_there);
         record.layout = LayoutEvent {
-            protections: iommus.map_or(0, |_| Protection::Iommu.bit())
-                | machine
-                    .cipher
-                    .map_or(0, |_| Protection::MemoryEncryption.bit()),
+            protections: bit(Protection::Iommu, iommus.is_some())
+                | bit(Protection::MemoryEncryption, machine.cipher.is_some())
+                | bit(Protection::NoSuspend, machine.power.can_suspend == 0),
             iommus: iommus.map_or(0, Iommus::count),
             cpus: machine.cpus,
             monitor_memory: machine.monitor_memory,
