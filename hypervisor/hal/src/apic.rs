@@ -1,5 +1,5 @@
 //! Just enough of the local APIC to give back an interrupt that the host has taken. The
-//! APIC is Linux's, and the monitor only ever signals its own CPU.
+//! APIC is Linux's, and only a wipe makes the monitor signal another CPU.
 
 use motte_abi::launch::PHYSICAL_BASE;
 use motte_abi::x86::FRAME_MASK;
@@ -16,6 +16,7 @@ const DESTINATION: u32 = 0x310;
 const COMMAND_NMI: u32 = 0b100 << 8;
 const COMMAND_ASSERT: u32 = 1 << 14;
 const COMMAND_TO_SELF: u32 = 1 << 18;
+const COMMAND_TO_OTHERS: u32 = 0b11 << 18;
 
 /// The monitor's policy keeps Linux from changing the APIC's mode or address.
 #[derive(Clone, Copy)]
@@ -67,6 +68,11 @@ impl Apic {
         self.write(DESTINATION, id);
         self.write(COMMAND, command);
         self.write(DESTINATION, destination.into());
+    }
+
+    pub fn send_nmi_to_others(self) {
+        let command = COMMAND_TO_OTHERS | COMMAND_NMI | COMMAND_ASSERT;
+        self.write(COMMAND, command.into());
     }
 
     fn has(self, bitmap: u32, vector: u8) -> bool {

@@ -18,6 +18,8 @@ use crate::paging::PAGE;
 use crate::x86;
 
 const UPPER_PART: u64 = 2 * PAGE;
+/// Some ticks' worth of polls, since Linux complains of an NMI that it did not expect.
+const PATIENCE: u32 = 1 << 22;
 
 /// Each has a cache line to itself.
 #[repr(align(64))]
@@ -102,12 +104,18 @@ impl Lull {
 /// Waits until no CPU is on duty, the caller included. Then runs `wipe`, wipes every CPU's
 /// stacks, and sees that the zeros have reached RAM.
 ///
-/// An enclave that ran on while its pages were zeroed could be made to give away the rest. If
-/// Linux keeps one from ever being interrupted, the machine only hangs.
+/// An enclave that ran on while its pages were zeroed could be made to give away the rest. A tick
+/// of Linux's timer brings its threads out; where none comes, an NMI does.
 pub fn sweep(wipe: impl FnOnce(&Lull)) {
     SWEEPERS.fetch_add(1, SeqCst);
-    while posts().any(|(post, _)| post.is_on_duty.load(SeqCst)) {
-        spin_loop();
+    for (post, host) in posts() {
+        let has_left = |_| {
+            spin_loop();
+            !post.is_on_duty.load(SeqCst)
+        };
+        while !(0..PATIENCE).any(has_left) {
+            host.apic.send_nmi_to_others();
+        }
     }
     wipe(&Lull(()));
     for (_, host) in posts() {
