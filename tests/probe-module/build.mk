@@ -14,7 +14,7 @@ probe: $(PROBE_MODULES) $(BUILD)/system-tests/physical-memory
 
 # Each way for a machine to go down, in a boot of its own. `make test` has three of them.
 ENDINGS := unload reboot power-off kexec crash-kexec emergency reset-control fast-reset keyboard \
-	sleep triple-fault failure overflow write-code run-stack
+	masked sleep triple-fault failure overflow write-code run-stack
 
 .PHONY: test-wiping
 test-wiping: system-test-files

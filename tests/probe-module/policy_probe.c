@@ -5,10 +5,12 @@
  *
  *   flip MSR BITS        changed, kept or the fault; the MSR gets its value back
  *   out PORT SIZE VALUE  ran or the fault, as for `outs PORT` and each instruction's name
+ *   mask-others PORT SIZE VALUE  `out`, once no other CPU takes interrupts any more
  *   restart-pic          changed if ICW1 took effect, or kept
  *   call NUMBER [ADDRESS]  a hypercall's result; without ADDRESS it gets a page of zeros
  *   triple-fault
  */
+#include <linux/delay.h>
 #include <linux/module.h>
 #include <asm/desc.h>
 #include <asm/io.h>
@@ -83,13 +85,22 @@ static const char *run_instruction(const char *name)
 	if (!strcmp(name, mnemonic)) \
 		return name_of(FAULT_OF(mnemonic " " operands, __pa(page), 0, 0))
 
+	/* Where these two do run, the kernel must survive them. */
+	if (!strcmp(name, "vmload")) {
+		FAULT_OF("vmsave", __pa(page), 0, 0);
+		TRY("vmload", "");
+	}
+	if (!strcmp(name, "clgi")) {
+		const char *result = name_of(FAULT_OF("clgi", 0, 0, 0));
+
+		FAULT_OF("stgi", 0, 0, 0);
+		return result;
+	}
 	TRY("nop", "");
 	TRY("invd", "");
 	TRY("vmrun", "");
-	TRY("vmload", "");
 	TRY("vmsave", "");
 	TRY("stgi", "");
-	TRY("clgi", "");
 	TRY("skinit", "");
 	TRY("invlpga", "");
 	TRY("vmxon", "(%%rsi)");
@@ -107,7 +118,7 @@ static const char *attempt(const char *name, int count, u64 first, u64 second, u
 
 	if (!strcmp(name, "flip"))
 		return flip(first, second);
-	if (!strcmp(name, "out"))
+	if (!strcmp(name, "out") || !strcmp(name, "mask-others"))
 		return name_of(second == 1 ? FAULT_OF("outb %%al, %%dx", third, 0, first) :
 					     FAULT_OF("outw %%ax, %%dx", third, 0, first));
 	if (!strcmp(name, "outs"))
@@ -121,6 +132,11 @@ static const char *attempt(const char *name, int count, u64 first, u64 second, u
 	return run_instruction(name);
 }
 
+static void mask_interrupts(void *unused)
+{
+	asm volatile("mov %0, %%cr8" : : "r"(15UL));
+}
+
 static int set_request(const char *request, const struct kernel_param *unused)
 {
 	long long numbers[3] = {};
@@ -131,6 +147,11 @@ static int set_request(const char *request, const struct kernel_param *unused)
 	if (count < 1 || !page)
 		return -EINVAL;
 	clear_page(page);
+	if (!strcmp(name, "mask-others")) {
+		smp_call_function(mask_interrupts, NULL, true);
+		/* Time for a thread there to return to its enclave. */
+		mdelay(1000);
+	}
 	local_irq_disable();
 	result = attempt(name, count - 1, numbers[0], numbers[1], numbers[2]);
 	local_irq_enable();

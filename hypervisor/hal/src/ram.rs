@@ -19,12 +19,6 @@ pub struct Ram {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct RamAddress(u64);
 
-impl RamAddress {
-    pub fn get(self) -> u64 {
-        self.0
-    }
-}
-
 /// An aligned word of [`Ram`]: an entry of one of Linux's page tables.
 #[derive(Clone, Copy)]
 pub(crate) struct RamWord(*mut u64);
@@ -121,5 +115,30 @@ unsafe fn copy(source: *const u8, target: *mut u8, size: usize) {
             rest = in(reg) size % 8, inout("rcx") size / 8 => _, inout("rsi") source => _, inout("rdi") target => _,
             options(nostack, preserves_flags),
         );
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_address_is_ram_only_if_its_last_byte_is() {
+        let ranges =
+            [(0x1000, 0x2000), (0x4000, 0x8000)].map(|(start, size)| Range { start, size });
+        // SAFETY: nothing is read or written.
+        let ram = unsafe { Ram::new(&ranges, 0) };
+        let is_ram = |byte: u64| ranges.iter().any(|range| range.contains(byte));
+        let edges = [0, 0x1000, 0x3000, 0x4000, 0xc000u64];
+        for edge in edges {
+            for address in (-9..9).map(|offset| edge.wrapping_add_signed(offset)) {
+                for size in [1, 8, 9, 0x2000, 0x2001, 0x9000] {
+                    let expected = (0..size).all(|at| is_ram(address.wrapping_add(at)));
+                    let checked = ram.check(address, size as usize);
+                    assert_eq!(checked.is_some(), expected, "{size} bytes at {address:#x}");
+                }
+                assert_eq!(ram.check(address, usize::MAX), None);
+            }
+        }
     }
 }

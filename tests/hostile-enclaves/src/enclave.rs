@@ -13,7 +13,7 @@ use motte_abi::sgx::{Attributes, PageType, Rights, SecInfo, Secs, Tcs};
 use motte_bare_enclave::{Builder, Page, control, open};
 use zerocopy::{FromZeros, IntoBytes};
 
-use crate::payload::CODE;
+use crate::payload::{CODE, Routine};
 
 pub const BASE: u64 = 0x1_0000;
 const SIZE: u64 = 0x8000;
@@ -156,7 +156,7 @@ impl Enclave {
         }
     }
 
-    pub fn call(&self, routine: u64, argument: u64) -> Outcome {
+    pub fn call(&self, routine: Routine, argument: u64) -> Outcome {
         let result;
         VECTOR.store(NO_FAULT, SeqCst);
         // SAFETY: RBP survives any exit, and leads back to everything else that must.
@@ -166,7 +166,7 @@ impl Enclave {
                 "mov rbx, r12", "lea rcx, [rip + 2f]",
                 "2: enclu",
                 "mov rsp, rbp", "popfq", "pop rbp", "pop rbx", "add rsp, 128",
-                in("eax") leaf::EENTER, in("rdi") routine, in("rsi") argument, inout("rdx") 0u64 => result,
+                in("eax") leaf::EENTER, in("rdi") routine.offset, in("rsi") argument, inout("rdx") 0u64 => result,
                 inout("r12") self.base + TCS_OFFSET => _, out("r13") _, out("r14") _, out("r15") _,
                 clobber_abi("sysv64"),
             );

@@ -4,6 +4,9 @@
 mod enclave;
 mod payload;
 
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
 use motte_abi::launch::{IMAGE_BASE, PHYSICAL_BASE};
 use motte_abi::settings::Mode;
 use motte_abi::x86::vector::{DB, GP, PF, UD};
@@ -15,25 +18,28 @@ use payload::*;
 
 const NEIGHBOUR: u64 = 0x2000_0000;
 
+static HAS_FAILED: AtomicBool = AtomicBool::new(false);
+
+/// A wrong outcome does not end the run, so that each missing defence shows.
+fn try_on(enclave: &Enclave, mode: Mode, routine: Routine, argument: u64, expected: Outcome) {
+    let outcome = enclave.call(routine, argument);
+    if outcome != expected {
+        let name = routine.name;
+        eprintln!("{mode} {name} {argument:#x}: {outcome:x?}, not {expected:x?}");
+        HAS_FAILED.store(true, Relaxed);
+    }
+}
+
 /// Each deed gets an enclave of its own.
-#[track_caller]
-fn expect(mode: Mode, routine: fn() -> u64, argument: u64, outcome: Outcome) {
-    assert_eq!(
-        Enclave::new(mode, BASE).call(routine(), argument),
-        outcome,
-        "in mode {mode}"
-    );
+fn expect(mode: Mode, routine: fn() -> Routine, argument: u64, outcome: Outcome) {
+    let enclave = Enclave::new(mode, BASE);
+    try_on(&enclave, mode, routine(), argument, outcome);
 }
 
 /// The enclave spins until a signal handler has run on its own thread.
-#[track_caller]
-fn expect_preemption(mode: Mode, routine: fn() -> u64) {
+fn expect_preemption(mode: Mode, routine: fn() -> Routine) {
     let enclave = Enclave::new(mode, BASE);
-    assert_eq!(
-        enclave.call(routine(), word_set_by_timer()),
-        Returned(0),
-        "in mode {mode}"
-    );
+    try_on(&enclave, mode, routine(), word_set_by_timer(), Returned(0));
 }
 
 fn gs_base() -> u64 {
@@ -198,4 +204,5 @@ fn main() {
     ring_0_stays_confined();
     assert_eq!(gs_base(), own_gs_base);
     assert_eq!(neighbour.call(read_own_secret(), 0), Returned(SECRET));
+    assert!(!HAS_FAILED.load(Relaxed), "see above");
 }

@@ -6,7 +6,13 @@ use motte_abi::leaf;
 
 use crate::enclave::{SECRET_OFFSET, TABLE_OFFSET};
 
-/// Defines each routine, and a function of the same name that gives its offset.
+#[derive(Clone, Copy)]
+pub struct Routine {
+    pub name: &'static str,
+    pub offset: u64,
+}
+
+/// Defines each routine, and a function of the same name that gives it.
 macro_rules! routines {
     ($($(#[$meta:meta])* $name:ident: $($line:literal)*;)*) => {
         std::arch::global_asm!(
@@ -19,9 +25,12 @@ macro_rules! routines {
             "    lea rsp, [r9 + {table}]",
             "    add rdi, r9",
             "    jmp rdi",
-            // Waits for the word at RSI, which only a signal handler on this thread sets.
-            "payload_wait: cmp qword ptr [rsi], 0",
-            "    je payload_wait",
+            // Waits for the word at RSI, which only a signal handler on this thread sets. It gives
+            // up with 1 after as many rounds as a hundred timers would take.
+            "payload_wait: mov ecx, 0xffffffff",
+            "2:  cmp qword ptr [rsi], 0",
+            "    loope 2b",
+            "    sete dl",
             "payload_leave: mov rbx, r8",
             "    mov eax, {eexit}",
             "    enclu",
@@ -42,12 +51,13 @@ macro_rules! routines {
         );
         $(
             $(#[$meta])*
-            pub fn $name() -> u64 {
+            pub fn $name() -> Routine {
                 unsafe extern "C" {
                     #[link_name = concat!("payload_", stringify!($name))]
                     safe static ROUTINE: u8;
                 }
-                &raw const ROUTINE as u64 - CODE.as_ptr() as u64
+                let offset = &raw const ROUTINE as u64 - CODE.as_ptr() as u64;
+                Routine { name: stringify!($name), offset }
             }
         )*
     };
@@ -88,8 +98,8 @@ routines! {
     triple_fault: "mov eax, {own}" "mov ebx, {ownable}" "enclu" "ud2";
     read_msr: "mov ecx, esi" "rdmsr";
     write_msr: "mov ecx, esi" "xor eax, eax" "xor edx, edx" "wrmsr";
-    /// Asks the chipset for a reset.
-    write_port: "mov dx, 0xcf9" "mov al, 6" "out dx, al";
+    /// The chipset's reset control, short of a reset.
+    write_port: "mov dx, 0xcf9" "mov al, 2" "out dx, al";
     write_cr0: "mov rax, cr0" "bts rax, 30" "mov cr0, rax";
     write_cr4: "mov rax, cr4" "btr rax, 18" "mov cr4, rax";
     write_cr8: "mov eax, 15" "mov cr8, rax";

@@ -66,8 +66,11 @@ static void protect_from_writes(void)
 {
     CHECK(mprotect(HOME, size, PROT_READ) == 0);
     void *copy = memcpy(malloc(size), HOME, size);
-    await_refusal();
-    CHECK(memcmp(copy, HOME, size) == 0 && mprotect(HOME, size, READ_WRITE) == 0);
+    for (const uint64_t before = job->refusals; job->refusals == before;) {
+        usleep(POLL_MICROSECONDS);
+        CHECK(memcmp(copy, HOME, size) == 0);
+    }
+    CHECK(mprotect(HOME, size, READ_WRITE) == 0);
     free(copy);
 }
 
@@ -116,7 +119,8 @@ static void check_result(int thread)
 
 static void run(int page_count)
 {
-    void (*const deeds[])(void) = {swap, unmap_and_map_other_frames, protect_from_writes, copy_on_write};
+    /* The first shows a stale translation without letting it write to a freed page. */
+    void (*const deeds[])(void) = {protect_from_writes, swap, unmap_and_map_other_frames, copy_on_write};
     const unsigned long swapped_before = swapped_in();
     pthread_t threads[THREADS];
 

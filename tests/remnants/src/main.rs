@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io::stdin;
 
 use anyhow::{Context, Result, bail};
+use chacha20poly1305::{AeadInOut, ChaCha20Poly1305, KeyInit, Nonce};
 use memchr::memmem;
 use motte_abi::attestation::KeyEvent;
 use motte_abi::launch::{IMAGE_MAGIC, ImageHeader, REGION_ALIGN};
@@ -12,15 +13,18 @@ use motte_sgx::{Keys, SECURITY_VERSION};
 use p256::ecdsa::SigningKey;
 use zerocopy::{FromBytes, FromZeros};
 
-const USAGE: &str = "usage: remnants keys RAM REPORT  print the running monitor's keys, as NAME HEX
-       remnants count RAM        for each NAME HEX of the input, print NAME and its copies";
+const USAGE: &str = "\
+usage: remnants keys RAM REPORT STREAM  print the running monitor's keys, as NAME HEX
+       remnants count RAM               for each NAME HEX of the input, print NAME and its copies";
 
 type Key = [u8; 32];
 
 fn main() -> Result<()> {
     let arguments: Vec<_> = std::env::args().skip(1).collect();
     match &arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
-        ["keys", ram, report] => print_keys(map(ram)?, &hex::decode(report)?),
+        ["keys", ram, report, stream] => {
+            print_keys(map(ram)?, &hex::decode(report)?, &hex::decode(stream)?)
+        }
         ["count", ram] => count(map(ram)?),
         _ => bail!(USAGE),
     }
@@ -58,9 +62,10 @@ fn variables(ram: &[u8]) -> Option<&[u8]> {
     image.get(header.read_only_end as usize..header.memory_end as usize)
 }
 
-/// A key is known by what it does: the root key has made the report, and the attestation key
-/// belongs to the public key in the launch's record.
-fn print_keys(ram: &[u8], report: &[u8]) -> Result<()> {
+/// A key is known by what it does: the root key has made the report, the attestation key belongs
+/// to the public key in the launch's record, and the paging key turned the zeros from byte 16 of
+/// the first evicted page into `stream`.
+fn print_keys(ram: &[u8], report: &[u8], stream: &[u8]) -> Result<()> {
     let report = Report::read_from_bytes(report).ok().context("no report")?;
     let variables = variables(ram).context("no monitor")?.to_vec();
     let candidates = || {
@@ -82,6 +87,15 @@ fn print_keys(ram: &[u8], report: &[u8]) -> Result<()> {
     let attestation =
         candidates().find(|&limbs| SigningKey::from_slice(&reversed(limbs)).is_ok_and(is_recorded));
     print_key("attestation", attestation.context("no attestation key")?);
+
+    let paging = candidates().find(|&key| {
+        let (mut nonce, mut text) = (Nonce::default(), [0; 32]);
+        nonce[0] = 1;
+        let cipher = ChaCha20Poly1305::new(&key.into());
+        let tag = cipher.encrypt_inout_detached(&nonce, &[], text[..].as_mut().into());
+        tag.is_ok() && text[16..] == *stream
+    });
+    print_key("paging", paging.context("no paging key")?);
     Ok(())
 }
 

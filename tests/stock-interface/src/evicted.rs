@@ -82,6 +82,9 @@ pub fn check() {
             .any(|bytes| bytes == SECRET.as_bytes())
     );
     assert!(old.content.iter().filter(|&&byte| byte == 0).count() < 100);
+    // Zeros, encrypted: by these the case `wiping` knows the paging key.
+    let stream = u128::from_be_bytes(*old.content[16..].first_chunk().unwrap());
+    println!("{stream:032x}");
     assert_eq!(victim.reload(&old), 0);
     assert_eq!(victim.enclave.call(0).unwrap(), SECRET + 1);
 

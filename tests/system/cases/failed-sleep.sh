@@ -15,9 +15,9 @@ read -r _ <&4
 echo spin >&3
 
 expect_equal "the write" "$(try_in_kernel out "$control" 2 0x3c01)" ran
-wait "$keeper" && fail "the enclave came to a normal end"
 expect_status 0 motte log
 expect_output "every enclave and key is wiped"
+wait "$keeper" && fail "the enclave came to a normal end"
 keeper/app </dev/null && fail "an enclave started after the wipe"
 
 for _ in $(seq 100); do

@@ -59,7 +59,11 @@ done
 leave=0x4d000003 status=0x4d000004 invalid=0x10001 wrong_state=0x10004
 monitor=$(status_field monitor_start)
 expect 0x0 call $status
-for address in "$monitor" $((monitor - 8)) "$(status_field epc_start)" 0xfee00000 -8; do
+# Where RAM ends, a check of the first byte alone would let the monitor run off the end.
+ends=$(sed -n 's/^[0-9a-f]*-\([0-9a-f]*\) : System RAM$/0x\1/p' /proc/iomem)
+last_words=$(for end in $ends; do echo $(((end + 1) / 4096 * 4096 - 8)); done)
+[ -n "$last_words" ] || fail "found no RAM"
+for address in $last_words "$monitor" "$(status_field epc_start)" 0xfee00000 -8; do
     expect $invalid call $status "$address"
 done
 expect $wrong_state call $leave
@@ -71,6 +75,8 @@ is_refused() {
 }
 [ "$(nproc)" = 1 ] || is_refused 0 /sys/devices/system/cpu/cpu1/online
 if grep -q -s freeze /sys/power/state; then
+    # Should it be allowed, the machine then wakes by itself.
+    [ ! -e /sys/power/pm_test ] || echo freezer >/sys/power/pm_test
     is_refused freeze /sys/power/state
     dmesg | grep -q "cannot sleep under the monitor" || fail "the refusal to sleep has no reason"
 fi
@@ -78,6 +84,7 @@ fi
 # None of this has cost the keys.
 expect_status 0 motte log
 case $output in *"is wiped"*) fail "$output" ;; esac
+[ $wrong = 0 ] || exit 1
 
 motte unload
 try_table bare

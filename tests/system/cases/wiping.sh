@@ -54,12 +54,13 @@ crash-kexec)
     ;;
 emergency) ending='echo b >/proc/sysrq-trigger' ;;
 reset-control) ending='try_in_kernel out 0xcf9 1 6' ;;
+masked) ending='taskset -p 2 $! >/dev/null; taskset -p 1 $$ >/dev/null; try_in_kernel mask-others 0xcf9 1 6' ;;
 fast-reset) ending='try_in_kernel out 0x92 1 3' ;;
 keyboard) ending='try_in_kernel out 0x64 1 0xfe' ;;
 sleep) ending='try_in_kernel out 0x604 2 0x2001' ;;
 triple-fault) ending='try_in_kernel triple-fault' ;;
 failure) break_monitor 0f0b 'exception 6 ' ;;                        # ud2
-overflow) break_monitor e8fbffffff 'exception 14 (error 0x2)' ;;     # call .
+overflow) break_monitor b90024000050e2fd0f0b 'exception 14 (error 0x2)' ;; # push 72 KiB; ud2
 write-code) break_monitor c605000000000f0f0b 'exception 14 (error 0x3)' ;; # mov byte [rip], 0x0f; ud2
 run-stack) break_monitor ffe4 'exception 14 (error 0x11)' ;;         # jmp rsp
 *) fail "no such ending: $1" ;;
@@ -68,6 +69,8 @@ esac
 cat >"$TMPDIR/guest" <<END
 . "$TEST_LIB"
 insmod() { busybox insmod "\$@"; }
+load_hypercall_probe
+./stock-interface evicted
 mkfifo /run/questions
 keeper/app </run/questions &
 exec 3>/run/questions
@@ -80,13 +83,14 @@ mkfifo "$TMPDIR/input" "$TMPDIR/output"
 # shellcheck disable=SC2086 # a list of options
 vm $options -- sh "$TMPDIR/guest" <"$TMPDIR/input" >"$TMPDIR/output" &
 exec 3>"$TMPDIR/input" 4<"$TMPDIR/output"
+read -r stream <&4
 read -r secret <&4
 read -r key report <&4
 printf 'secret %s\nsealing %s\n' "$secret" "$key" >"$TMPDIR/secrets"
-./remnants keys "$ram" "$report" >>"$TMPDIR/secrets"
+./remnants keys "$ram" "$report" "$stream" >>"$TMPDIR/secrets"
 
 expect_status 0 ./remnants count "$ram" <"$TMPDIR/secrets"
-expect_output '^secret [1-9]' '^sealing [1-9]' '^root [1-9]' '^attestation [1-9]'
+expect_output '^secret [1-9]' '^sealing [1-9]' '^root [1-9]' '^attestation [1-9]' '^paging [1-9]'
 echo "copies before: $(echo "$output" | xargs)"
 
 echo >&3
@@ -95,7 +99,8 @@ expect_equal "what the server said" "$(cat <&4)" ""
 [ "$status" != 124 ] || fail "the machine hung"
 expect_status 0 ./remnants count "$ram" <"$TMPDIR/secrets"
 expect_equal "what is left" "$(echo "$output" | grep -v ' 0$' | xargs)" ""
-[ -z "$last_words" ] || grep -q "$last_words" "$console" || fail "no '$last_words' on the console"
+[ -z "$last_words" ] || grep -q "$last_words" "$console" ||
+    fail "no '$last_words' on the console, but: $(grep motte: "$console")"
 
 if [ "$1" = failure ]; then
     expect_status 0 vm -- motte log

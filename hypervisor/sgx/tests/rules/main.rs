@@ -8,5 +8,6 @@ mod landing;
 mod ownership;
 mod paging;
 mod random;
+mod requests;
 mod rig;
 mod threads;
