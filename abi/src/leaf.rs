@@ -20,10 +20,11 @@ pub enum Gate {
 
 impl Gate {
     pub const LENGTH: u64 = 3;
+    pub const ENCLU: [u8; 3] = [0x0f, 0x01, 0xd7];
 
     pub const fn from_opcode(opcode: [u8; 3]) -> Option<Self> {
         match opcode {
-            [0x0f, 0x01, 0xd7] => Some(Self::Enclu),
+            Self::ENCLU => Some(Self::Enclu),
             [0x0f, 0x01, 0xd9] => Some(Self::Vmmcall),
             [0x0f, 0x01, 0xc1] => Some(Self::Vmcall),
             _ => None,

@@ -7,6 +7,7 @@ use core::{ptr, slice};
 use motte_abi::launch::{PHYSICAL_BASE, Range, Refusal};
 use motte_abi::x86::Frame;
 
+use crate::directory::Room;
 use crate::paging::{Builder, Frames, PAGE, Tree};
 
 /// Part of each address of the region that the hardware gets, so that SME encrypts the access.
@@ -82,6 +83,12 @@ impl Arena {
             ptr::write(place, value);
             Ok(&mut *place)
         }
+    }
+
+    pub fn room(&mut self, size: usize) -> Result<&'static mut Room, Refusal> {
+        let start = self.skip(size as u64)?;
+        // SAFETY: the pages are handed out once.
+        Ok(unsafe { slice::from_raw_parts_mut(start as *mut _, size) })
     }
 
     /// A page table that takes as many frames as `build` turns out to need.

@@ -5,13 +5,15 @@ use core::ops::RangeInclusive;
 use motte_abi::launch::{Range, Refusal};
 use motte_abi::leaf::Gate;
 use motte_abi::sgx::Rights;
-use motte_abi::x86::{Access, Exception, Registers, SegmentBases};
+use motte_abi::x86::{Access, Exception, FRAME_MASK, Registers, SegmentBases};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::arena::Arena;
 use crate::host::Host;
 use crate::linux::LinuxState;
 use crate::ports::{PortAccess, PortMap};
+use crate::privileged::{Interrupted, Notes};
+use crate::x86::cr4;
 
 /// Why a guest or a HU-enclave stopped. RIP is at the instruction, which has had no effect.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -96,34 +98,7 @@ impl Segment {
     }
 }
 
-/// The system state of a P-enclave's thread, which lasts from one call to the next. CR0, CR4
-/// and EFER are fixed, and MSRs are denied. All zero is a thread that has not run.
-#[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable)]
-#[repr(C)]
-pub struct Privileged {
-    /// The exceptions that go to its own IDT.
-    pub owned_exceptions: u64,
-    /// Names its last run, among all runs on all CPUs.
-    pub(crate) last_run: u64,
-    pub(crate) cr3: u64,
-    pub(crate) kernel_gs_base: u64,
-    pub(crate) gdt: Segment,
-    pub(crate) idt: Segment,
-    pub(crate) ldt: Segment,
-    pub(crate) tr: Segment,
-}
-
-/// What an asynchronous exit must keep of a P-enclave's thread, beside its SSA frame.
-#[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable)]
-#[repr(C)]
-pub struct Interrupted {
-    pub(crate) cr2: u64,
-    pub(crate) cs: Segment,
-    /// Its DPL is the CPL, even if the selector is null.
-    pub(crate) ss: Segment,
-}
-
-/// The mode that a guest was in when it exited.
+/// The mode that the primary VM was in when it exited.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Context {
     pub ring: u8,
@@ -135,11 +110,9 @@ pub(crate) struct Context {
 /// A view, to the hardware.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct GuestMemory {
-    /// Below [`crate::view::VIEWS`].
+    /// Below [`Vendor::tags`].
     pub tag: u32,
     pub nested_root: u64,
-    /// Drop every translation of this tag and this root first.
-    pub flush: bool,
 }
 
 /// What all CPUs' back ends are made from.
@@ -161,6 +134,9 @@ pub(crate) trait Vendor: Sync {
 
     /// Whether this CPU can be taken over now.
     fn check(&self) -> Result<(), Refusal>;
+
+    /// How many TLB tags it has for enclaves.
+    fn tags(&self) -> u32;
 
     fn nested_format(&self, host_levels: u32, address_bits: u32) -> NestedFormat;
 
@@ -199,15 +175,25 @@ pub(crate) trait Backend {
 
     fn primary(&self) -> Context;
 
+    /// The top of its page table, if it is in 64-bit code of ring 3, with as many levels as `cr4`.
+    fn application_table(&self, cr4: u64) -> Option<u64> {
+        let context = self.primary();
+        // The depth cannot differ from the launch's without a trip through 32-bit mode.
+        (context.ring == 3 && context.is_64_bit && (context.cr4 ^ cr4) & cr4::LA57 == 0)
+            .then_some(context.cr3 & FRAME_MASK)
+    }
+
     /// The primary VM gets the exception when it next runs.
     fn inject(&mut self, exception: Exception);
 
     /// The same for an interrupt that the host acknowledged and cannot make pending again.
     fn inject_interrupt(&mut self, vector: u8);
 
-    /// Ends the interrupt shadow of the instruction that exited, and returns its length if
-    /// the hardware gives it.
-    fn retire(&mut self) -> Option<u64>;
+    /// Ends the interrupt shadow of the instruction that exited.
+    fn retire(&mut self);
+
+    /// That instruction's length, if the hardware gives it.
+    fn instruction_length(&self) -> Option<u64>;
 
     /// `None` unless the back end emulates the MSR.
     fn read_msr(&mut self, msr: u32) -> Option<Result<u64, Exception>>;
@@ -218,23 +204,31 @@ pub(crate) trait Backend {
     /// for every exception.
     fn load_user(&mut self, bases: SegmentBases);
 
-    /// Sets it up for a P-enclave.
-    fn load_privileged(&mut self, bases: SegmentBases, thread: &Privileged, frame: &Interrupted);
+    /// Sets it up for a P-enclave's thread, in ring 0 or where it was `interrupted`. `was_last`
+    /// says that no other P-enclave's thread has run here since, nor this one elsewhere.
+    fn load_privileged(
+        &mut self,
+        bases: SegmentBases,
+        thread: Notes,
+        interrupted: Option<&Interrupted>,
+        was_last: bool,
+    );
 
-    /// Reads back what a P-enclave can change.
-    fn save_privileged(&self, thread: &mut Privileged) -> Interrupted;
+    /// Notes what a P-enclave's thread can change and keeps from one call to the next.
+    fn save_privileged(&self, thread: Notes);
 
-    /// Delivers `exception` first, through the enclave's own IDT. Interrupts exit whatever
+    fn interrupted(&self) -> Interrupted;
+
+    /// A P-enclave gets the exception through its own IDT when it next runs.
+    fn reflect(&mut self, exception: Exception);
+
+    /// `flush` first drops every translation of this tag and this root. Interrupts exit whatever
     /// RFLAGS.IF is. An event that an exit cuts short is dropped: it comes from an
     /// instruction, which runs again.
-    fn run_enclave(
-        &mut self,
-        registers: &mut Registers,
-        memory: GuestMemory,
-        exception: Option<Exception>,
-    ) -> Exit;
+    fn run_enclave(&mut self, registers: &mut Registers, memory: GuestMemory, flush: bool) -> Exit;
 
-    fn enclave(&self) -> Context;
+    /// Whether the enclave is in 64-bit code of ring 0.
+    fn is_in_ring_0(&self) -> bool;
 
     fn enclave_bases(&self) -> SegmentBases;
 

@@ -1,18 +1,21 @@
 //! One CPU under the monitor, and Linux on it.
 
-use motte_abi::launch::Refusal;
-use motte_abi::x86::{Access, Exception, FRAME_MASK, Frame, Registers, rflags, vector};
+use motte_abi::launch::{MAX_CPUS, Refusal};
+use motte_abi::x86::{Access, Exception, Frame, Registers, rflags, vector};
 
+use crate::application::Application;
 use crate::arena::Arena;
 use crate::backend::{Backend, Exit};
+use crate::directory::Room;
+use crate::duty::{self, Duty};
+use crate::events;
 use crate::host::Host;
 use crate::machine::Machine;
 use crate::primary_memory::Decoys;
 use crate::vectors::Vectors;
-use crate::view::{VIEW_FRAMES, VIEWS, Views};
-use crate::walk::{Miss, Paging, Translation};
+use crate::view::Views;
+use crate::walk::Paging;
 use crate::x86::{self, cr4};
-use crate::{duty, events};
 
 pub struct Cpu {
     /// Linux's, or in enclave mode the enclave's.
@@ -22,43 +25,16 @@ pub struct Cpu {
     pub(crate) backend: &'static mut dyn Backend,
     pub(crate) views: Views,
     pub(crate) vectors: Vectors,
-    /// How often it has entered a P-enclave.
-    pub(crate) privileged_runs: u64,
-    last_tcs: Option<KnownTcs>,
+    pub(crate) duty: Duty,
+    /// The host's, which has Linux's depth of paging and its protection keys.
+    pub(crate) cr4: u64,
+    /// Names its last entry to a P-enclave, among those of all CPUs. Never 0.
+    pub(crate) privileged_run: u64,
+    /// For the monitor, which takes it as the CPU starts.
+    pub(crate) room: &'static mut Room,
+    levels: u32,
     decoys: Decoys,
     primary_is_stale: bool,
-}
-
-/// The state of an application at a gate.
-#[derive(Clone, Copy)]
-pub struct Application {
-    pub(crate) paging: Paging,
-    pub xcr0: u64,
-}
-
-impl Application {
-    /// The frame that the application would reach. It can be any physical page.
-    #[inline]
-    pub fn translate(&self, address: u64, access: Access) -> Result<u64, Miss> {
-        self.paging
-            .walk(&Machine::get().ram, address, access)
-            .map(|translation| translation.frame)
-    }
-}
-
-/// Where an application's page table last led from the address of a TCS.
-struct KnownTcs {
-    paging: Paging,
-    address: u64,
-    translation: Translation,
-}
-
-/// Who in the primary VM caused an exit.
-pub enum Caller {
-    Kernel,
-    Application(Application),
-    /// Another ring, or not 64-bit code.
-    Other,
 }
 
 impl Cpu {
@@ -67,9 +43,9 @@ impl Cpu {
         index: usize,
         host: &'static Host,
         backend: &'static mut dyn Backend,
+        views: Views,
+        room: &'static mut Room,
     ) -> Result<&'static mut Self, Refusal> {
-        let views = Views::new(arena.unwiped_frames(VIEWS * VIEW_FRAMES)?);
-        duty::enlist(index, host);
         arena.place(Self {
             registers: Registers::default(),
             index,
@@ -77,8 +53,15 @@ impl Cpu {
             backend,
             views,
             vectors: Vectors::new(),
-            privileged_runs: 0,
-            last_tcs: None,
+            duty: duty::enlist(index, host),
+            cr4: host.controls.cr4,
+            privileged_run: u64::from(MAX_CPUS) + index as u64,
+            room,
+            levels: if host.controls.cr4 & cr4::LA57 != 0 {
+                5
+            } else {
+                4
+            },
             decoys: Decoys::default(),
             // An earlier hypervisor may have left translations under the same tag.
             primary_is_stale: true,
@@ -90,13 +73,20 @@ impl Cpu {
         self.index
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn run_primary(&mut self) -> Exit {
-        let exit = self.backend.run_primary(
-            &mut self.registers,
-            core::mem::take(&mut self.primary_is_stale),
-        );
-        if !self.decoys.is_empty() && !matches!(exit, Exit::NestedFault { .. }) {
+        let flush = core::mem::take(&mut self.primary_is_stale);
+        if self.decoys.is_empty() {
+            self.backend.run_primary(&mut self.registers, flush)
+        } else {
+            self.run_with_decoys(flush)
+        }
+    }
+
+    #[cold]
+    fn run_with_decoys(&mut self, flush: bool) -> Exit {
+        let exit = self.backend.run_primary(&mut self.registers, flush);
+        if !matches!(exit, Exit::NestedFault { .. }) {
             Machine::get().primary.withdraw(&mut self.decoys);
             self.primary_is_stale = true;
         }
@@ -113,56 +103,25 @@ impl Cpu {
             .is_some()
     }
 
-    #[inline]
-    pub fn caller(&self) -> Caller {
+    /// Whether the exit came from 64-bit code of ring 0.
+    pub fn is_in_kernel(&self) -> bool {
         let context = self.backend.primary();
-        match (context.is_64_bit, context.ring) {
-            (true, 0) => Caller::Kernel,
-            // The depth cannot differ from the launch's without a trip through 32-bit mode.
-            (true, 3) if (context.cr4 ^ self.host.controls.cr4) & cr4::LA57 == 0 => {
-                let paging = Paging {
-                    root: context.cr3 & FRAME_MASK,
-                    levels: if context.cr4 & cr4::LA57 != 0 { 5 } else { 4 },
-                    pkru: if self.host.controls.cr4 & cr4::PKE != 0 {
-                        x86::read_pkru()
-                    } else {
-                        0
-                    },
-                };
-                Caller::Application(Application {
-                    paging,
-                    xcr0: x86::read_xcr0(),
-                })
-            }
-            _ => Caller::Other,
-        }
+        context.ring == 0 && context.is_64_bit
     }
 
-    /// [`Application::translate`] for writing. Like a TLB it remembers the last walk, but it
-    /// reads each entry of that walk again.
+    /// `None` unless it came from 64-bit code of ring 3.
     #[inline(always)]
-    pub fn translate_tcs(&mut self, application: &Application, address: u64) -> Result<u64, Miss> {
-        match &self.last_tcs {
-            Some(last)
-                if (last.address, last.paging) == (address, application.paging)
-                    && last.translation.still_holds() =>
-            {
-                Ok(last.translation.frame)
-            }
-            _ => self.walk_to_tcs(application.paging, address),
-        }
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn walk_to_tcs(&mut self, paging: Paging, address: u64) -> Result<u64, Miss> {
-        let translation = paging.walk(&Machine::get().ram, address, Access::Write)?;
-        self.last_tcs = Some(KnownTcs {
-            paging,
-            address,
-            translation,
-        });
-        Ok(translation.frame)
+    pub fn application(&self) -> Option<Application> {
+        let paging = Paging {
+            root: self.backend.application_table(self.cr4)?,
+            levels: self.levels,
+            pkru: match self.cr4 & cr4::PKE {
+                0 => 0,
+                _ => x86::read_pkru(),
+            },
+        };
+        let xcr0 = x86::read_xcr0();
+        Some(Application { paging, xcr0 })
     }
 
     /// Linux gets the exception when it next runs.
@@ -175,7 +134,8 @@ impl Cpu {
         self.registers.rip = self
             .registers
             .rip
-            .wrapping_add(self.backend.retire().unwrap_or(length));
+            .wrapping_add(self.backend.instruction_length().unwrap_or(length));
+        self.backend.retire();
         self.registers.rflags &= !rflags::RF;
         if self.registers.rflags & rflags::TF != 0 {
             self.inject(Exception::new(vector::DB));

@@ -11,6 +11,7 @@ use core::sync::atomic::{AtomicBool, AtomicUsize};
 
 use motte_abi::launch::MAX_CPUS;
 
+use crate::backend::Exit;
 use crate::cpu::Cpu;
 use crate::failure::halt;
 use crate::host::{Host, STACK_SIZE};
@@ -38,8 +39,20 @@ static POSTS: [Post; MAX_CPUS as usize] = [const {
 /// How many CPUs are in [`sweep`].
 static SWEEPERS: AtomicUsize = AtomicUsize::new(0);
 
-pub(crate) fn enlist(index: usize, host: &'static Host) {
+/// One CPU's way on duty.
+#[derive(Clone, Copy)]
+pub(crate) struct Duty {
+    post: &'static Post,
+    /// The top of its stack's lower part.
+    lower_part: u64,
+}
+
+pub(crate) fn enlist(index: usize, host: &'static Host) -> Duty {
     POSTS[index].host.call_once(|| host);
+    Duty {
+        post: &POSTS[index],
+        lower_part: host.stack_top - UPPER_PART,
+    }
 }
 
 fn posts() -> impl Iterator<Item = (&'static Post, &'static Host)> {
@@ -61,14 +74,19 @@ impl Post {
     }
 }
 
+/// What a CPU does on duty, after an exit of the primary VM.
+pub trait Task {
+    fn work(&mut self, cpu: &mut Cpu, exit: &Exit);
+}
+
 impl Cpu {
-    /// Runs `work` on duty, once no CPU is in [`sweep`].
-    #[inline]
-    pub fn on_duty<F: FnMut(&mut Self)>(&mut self, mut work: F) {
-        extern "sysv64" fn call<F: FnMut(&mut Cpu)>(cpu: &mut Cpu, work: &mut F) {
-            work(cpu);
+    /// Does `task` on duty, once no CPU is in [`sweep`].
+    #[inline(always)]
+    pub fn on_duty<T: Task>(&mut self, task: &mut T, exit: &Exit) {
+        extern "sysv64" fn call<T: Task>(cpu: &mut Cpu, task: &mut T, exit: &Exit) {
+            task.work(cpu, exit);
         }
-        let (post, lower_part) = (&POSTS[self.index], self.host.stack_top - UPPER_PART);
+        let Duty { post, lower_part } = self.duty;
         assert!(x86::read_rsp() >= lower_part);
         post.is_on_duty.store(true, SeqCst);
         if SWEEPERS.load(SeqCst) != 0 {
@@ -78,7 +96,7 @@ impl Cpu {
         unsafe {
             asm!(
                 "xchg rsp, r12", "call {}", "mov rsp, r12",
-                sym call::<F>, inout("r12") lower_part => _, in("rdi") self, in("rsi") &mut work,
+                sym call::<T>, inout("r12") lower_part => _, in("rdi") self, in("rsi") task, in("rdx") exit,
                 clobber_abi("sysv64"),
             );
         }

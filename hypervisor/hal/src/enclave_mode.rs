@@ -6,17 +6,19 @@ use core::sync::atomic::Ordering::Relaxed;
 use motte_abi::launch::MAX_CPUS;
 use motte_abi::settings::Mode;
 use motte_abi::x86::{
-    Access, Exception, Frame, Registers, SegmentBases, is_canonical, page_fault, rflags, vector,
+    Access, Exception, Frame, Registers, SegmentBases, page_fault, rflags, vector,
 };
 
-use crate::backend::{Backend, Exit, GuestMemory, Interrupted, Privileged, Segment};
-use crate::cpu::{Application, Cpu};
+use crate::application::Application;
+use crate::backend::{Backend, Exit};
+use crate::cpu::Cpu;
 use crate::events::{self, Event};
-use crate::host::{Host, KERNEL_CS, KERNEL_SS};
+use crate::host::Host;
 use crate::machine::Machine;
-use crate::paging::PAGE;
+use crate::paging::{PAGE, span};
+use crate::privileged::{Interrupted, Notes, System};
 use crate::vectors::Vectors;
-use crate::view::{Space, View};
+use crate::view::{Space, Version, View};
 use crate::walk::Miss;
 use crate::x86::{self, cr4};
 
@@ -31,70 +33,98 @@ pub(crate) const fn pcid_bits(tag: u32, flush: bool) -> u64 {
     (tag as u64 + 1) | if flush { 0 } else { KEEP_TLB }
 }
 
-/// Dropping it gives the application its XCR0 and PKRU back.
+#[must_use = "the application must not run before `leave`"]
 pub struct EnclaveMode<'a> {
     pub registers: &'a mut Registers,
-    /// How often its TLB tag was flushed.
-    pub flushes: u64,
+    pub mode: Mode,
+    /// Whether the last run began by flushing the TLB tag.
+    pub has_flushed: bool,
     backend: &'a mut dyn Backend,
     view: &'a mut View,
     host: &'static Host,
-    machine: &'static Machine,
-    space: &'a Space,
     application: Application,
     xfrm: u64,
-    /// For a P-enclave's own IDT.
-    exception: Option<Exception>,
-    /// Names this stay of a P-enclave's thread.
-    run: u64,
+    has_pkru: bool,
+}
+
+/// Whom a CPU is to run.
+pub struct Entrant<'a> {
+    pub version: Version,
+    pub start: Start<'a>,
+    /// A legal value for XCR0.
+    pub xfrm: u64,
+    pub bases: SegmentBases,
+}
+
+/// The enclave's mode, which its [`Space`] has too.
+pub enum Start<'a> {
+    GuestUser,
+    HostUser,
+    /// In ring 0, or where the thread was interrupted.
+    Privileged(Notes<'a>, Option<&'a Interrupted>),
 }
 
 impl Cpu {
-    /// `xfrm` is a legal value for XCR0. A P-enclave needs [`EnclaveMode::load_privileged`] next.
+    /// `describe` is called only if this CPU has no view of that version.
     #[inline(always)]
-    pub fn enter<'a>(
-        &'a mut self,
+    pub fn enter(
+        &mut self,
         application: Application,
-        space: &'a Space,
-        xfrm: u64,
-        bases: SegmentBases,
-    ) -> EnclaveMode<'a> {
-        let machine = Machine::get();
-        let mut run = 0;
-        match space.mode {
-            Mode::GuestUser => self.backend.load_user(bases),
+        entrant: Entrant,
+        describe: impl FnOnce() -> Space,
+    ) -> EnclaveMode<'_> {
+        let Entrant {
+            version,
+            start,
+            xfrm,
+            bases,
+        } = entrant;
+        let inputs = || (&Machine::get().sources, describe());
+        let view = self.views.select(version, application.paging, inputs);
+        let mode = match start {
+            Start::GuestUser => Mode::GuestUser,
+            Start::HostUser => Mode::HostUser,
+            Start::Privileged(..) => Mode::Privileged,
+        };
+        match start {
+            Start::GuestUser => self.backend.load_user(bases),
             // SAFETY: the monitor uses no data segment. A bad base is a fault, not a danger.
-            Mode::HostUser => unsafe {
+            Start::HostUser => unsafe {
                 asm!("mov ds, {0:x}", "mov es, {0:x}", in(reg) 0, options(nomem, nostack));
                 x86::write_fs_base(bases.fs);
                 x86::write_gs_base(bases.gs);
             },
-            Mode::Privileged => {
-                self.privileged_runs += 1;
-                run = self.privileged_runs * u64::from(MAX_CPUS) + self.index as u64;
+            Start::Privileged(thread, interrupted) => {
+                let last = self.privileged_run;
+                self.privileged_run += u64::from(MAX_CPUS);
+                let previous = thread.start_run(self.privileged_run);
+                if previous == 0 {
+                    thread.set_system(System::bare(Machine::get().sources.guest_root()));
+                }
+                view.continue_thread(previous, self.privileged_run);
+                self.backend
+                    .load_privileged(bases, thread, interrupted, previous == last);
             }
         }
         if xfrm != application.xcr0 {
             x86::write_xcr0(xfrm);
         }
         // Every page of an enclave has key 0. Denying it would show Linux each page that is touched.
-        if self.host.controls.cr4 & cr4::PKE != 0 && x86::read_pkru() & KEY_0_DENIED != 0 {
+        // ERESUME may have loaded PKRU, so the application's value does not tell.
+        let has_pkru = self.cr4 & cr4::PKE != 0;
+        if has_pkru && x86::read_pkru() & KEY_0_DENIED != 0 {
             x86::write_pkru(x86::read_pkru() & !KEY_0_DENIED);
         }
         EnclaveMode {
             registers: &mut self.registers,
-            flushes: 0,
+            mode,
+            has_flushed: false,
             backend: self.backend,
-            view: self
-                .views
-                .select(&machine.sources, space, application.paging),
+            view,
             host: self.host,
-            machine,
-            space,
             application,
             xfrm,
-            exception: None,
-            run,
+            has_pkru,
         }
     }
 }
@@ -104,82 +134,34 @@ impl EnclaveMode<'_> {
     /// fault at the linear address, in every mode.
     #[inline(always)]
     pub fn run(&mut self) -> Exit {
-        if self.space.mode == Mode::HostUser {
+        if self.mode == Mode::HostUser {
             return self.run_in_host();
         }
-        let flush = self.take_flush();
-        let memory = GuestMemory {
-            tag: self.view.tag,
-            nested_root: self.view.nested_root(),
-            flush,
-        };
-        let exit = self
-            .backend
-            .run_enclave(self.registers, memory, self.exception.take());
-        // An entry that was rejected has flushed nothing.
-        if flush && matches!(exit, Exit::Shutdown) {
-            self.view.flush_next();
-        }
+        self.has_flushed = self.view.take_flush();
+        let (memory, flush) = (self.view.for_guest(), self.has_flushed);
+        let exit = self.backend.run_enclave(self.registers, memory, flush);
         // Not every SVM intercepts XSETBV.
-        if self.space.mode == Mode::Privileged && x86::read_xcr0() != self.xfrm {
+        if self.mode == Mode::Privileged && x86::read_xcr0() != self.xfrm {
             x86::write_xcr0(self.xfrm);
-            return Exit::Shutdown;
+            return interpret(self.view, &Exit::Shutdown);
         }
         match exit {
-            Exit::NestedFault { address, access } => self.locate(address, access),
-            // The CPU's own access to a TSS or descriptor table, which ring 3 does not have.
-            Exit::Exception(Exception {
-                vector: vector::PF,
-                error_code,
-                ..
-            }) if self.space.mode == Mode::GuestUser && error_code & page_fault::USER == 0 => {
-                Exit::Exception(Exception::GP)
-            }
-            exit => exit,
+            Exit::Hypercall => Exit::Hypercall,
+            _ => interpret(self.view, &exit),
         }
     }
 
     #[inline(always)]
-    fn take_flush(&mut self) -> bool {
-        let flush = self.view.take_flush();
-        if flush {
-            self.flushes += 1;
-        }
-        flush
-    }
-
-    /// A nested fault stays one, so that it never goes to a P-enclave's own handler.
-    fn locate(&self, address: u64, access: Access) -> Exit {
-        let (space, offset) = (
-            self.space,
-            address.wrapping_sub(self.machine.sources.window),
-        );
-        let in_buffer = offset.wrapping_sub(space.buffer_offset);
-        if offset < space.size {
-            Exit::NestedFault {
-                address: space.base + offset,
-                access,
-            }
-        } else if in_buffer < space.buffer_size {
-            Exit::NestedFault {
-                address: space.buffer + in_buffer,
-                access,
-            }
-        } else {
-            Exit::Shutdown
-        }
-    }
-
     fn run_in_host(&mut self) -> Exit {
-        // IRET would fault in ring 0. Only the last bytes of the lower half can lead here.
-        if !is_canonical(self.registers.rip, 12 + 9 * self.machine.paging_levels()) {
+        // No enclave has code there, and at an address that is not canonical IRET would fault in ring 0.
+        if self.registers.rip >= span(4) * 256 {
             return Exit::Exception(Exception::GP);
         }
-        let flush = self.take_flush();
-        let (controls, apic) = (self.host.controls, self.host.apic);
+        self.has_flushed = self.view.take_flush();
+        let controls = self.host.controls;
         let (mut enclave_cr3, mut host_cr3) = (self.view.linear_root(), controls.cr3.load(Relaxed));
         if controls.cr4 & cr4::PCIDE != 0 {
-            enclave_cr3 |= pcid_bits(self.view.tag, flush);
+            enclave_cr3 |= pcid_bits(self.view.tag, self.has_flushed);
             host_cr3 |= KEEP_TLB;
         }
         self.registers.rflags =
@@ -195,7 +177,9 @@ impl EnclaveMode<'_> {
             (event, x86::read_cr2())
         };
         self.backend.close_host_events();
+        let apic = &self.host.apic;
         match vector as u8 {
+            vector::UD => return Exit::Exception(Exception::UD),
             vector if apic.is_in_service(vector) => apic.make_pending(vector),
             vector::NMI | vector::SX => {}
             vector @ 32.. => self.backend.inject_interrupt(vector),
@@ -213,7 +197,7 @@ impl EnclaveMode<'_> {
 
     /// Maps the page of `shared` host memory that a read or write needs.
     pub fn map_host_page(&mut self, address: u64, access: Access) -> Result<(), Miss> {
-        let (ram, space) = (&self.machine.ram, self.space);
+        let (Machine { ram, sources, .. }, space) = (Machine::get(), &self.view.space);
         let refused = Miss::Fault(Exception::refused_by_sgx(address, access));
         if space.buffer_size != 0 || address.wrapping_sub(space.base) < space.size {
             return Err(refused);
@@ -221,26 +205,26 @@ impl EnclaveMode<'_> {
         let translation = self.application.paging.walk(ram, address, access)?;
         ram.check(translation.frame, PAGE as usize).ok_or(refused)?;
         self.view.map_host_page(
-            &self.machine.sources,
-            space,
+            sources,
             address & !(PAGE - 1),
             translation,
+            self.application.paging,
         );
         Ok(())
     }
 
     /// A view copies the page map's top entries, and the TLB the rest. This drops both.
     pub fn refresh(&mut self) {
-        self.view.start_over(&self.machine.sources, self.space);
+        self.view.start_over(&Machine::get().sources);
     }
 
     /// Drops the rights that pages have just lost.
     pub fn narrow(&mut self) {
-        self.view.narrow(&self.machine.sources, self.space);
+        self.view.narrow(&Machine::get().sources);
     }
 
     pub fn bases(&self) -> SegmentBases {
-        match self.space.mode {
+        match self.mode {
             Mode::HostUser => SegmentBases {
                 fs: x86::read_fs_base(),
                 gs: x86::read_gs_base(),
@@ -254,54 +238,87 @@ impl EnclaveMode<'_> {
         Vectors::save_and_clear(area, self.xfrm, exception);
     }
 
-    /// Starts a P-enclave's thread in ring 0, or where it was `interrupted`.
-    pub fn load_privileged(
-        &mut self,
-        bases: SegmentBases,
-        thread: &mut Privileged,
-        interrupted: Option<Interrupted>,
-    ) {
-        if thread.last_run == 0 {
-            thread.cr3 = self.machine.sources.guest_root();
-            thread.tr = Segment::NO_TASK;
-        }
-        self.view
-            .continue_thread(core::mem::replace(&mut thread.last_run, self.run), self.run);
-        let start = Interrupted {
-            cr2: 0,
-            cs: Segment::code(KERNEL_CS),
-            ss: Segment::stack(KERNEL_SS),
-        };
-        self.backend
-            .load_privileged(bases, thread, &interrupted.unwrap_or(start));
-    }
-
-    pub fn save_privileged(&self, thread: &mut Privileged) -> Interrupted {
-        self.backend.save_privileged(thread)
-    }
-
-    /// Whether a P-enclave is in its own kernel, rather than in code that it confines.
-    pub fn is_in_ring_0(&self) -> bool {
-        let context = self.backend.enclave();
-        context.ring == 0 && context.is_64_bit
-    }
-
-    /// A P-enclave gets the exception through its own IDT when it next runs.
-    pub fn reflect(&mut self, exception: Exception) {
-        self.exception = Some(exception);
-    }
-}
-
-impl Drop for EnclaveMode<'_> {
+    /// Must end each stay of a P-enclave's thread.
     #[inline(always)]
-    fn drop(&mut self) {
+    pub fn save_privileged(&self, thread: Notes) {
+        self.backend.save_privileged(thread);
+    }
+
+    pub fn interrupted(&self) -> Interrupted {
+        self.backend.interrupted()
+    }
+
+    /// From now on, these exceptions go to the IDT of a P-enclave's thread.
+    pub fn own_exceptions(&mut self, thread: Notes, vectors: u32) {
+        thread.own_exceptions(vectors);
+        self.save_privileged(thread);
+        let (bases, interrupted) = (self.bases(), self.interrupted());
+        self.backend
+            .load_privileged(bases, thread, Some(&interrupted), false);
+    }
+
+    /// Whether the code that exited is confined by a P-enclave, rather than part of its kernel.
+    #[inline(always)]
+    pub fn is_confined(&self) -> bool {
+        self.mode == Mode::Privileged && !self.backend.is_in_ring_0()
+    }
+
+    /// A P-enclave gets the exception through its own IDT. It must run next.
+    pub fn reflect(&mut self, exception: Exception) {
+        self.backend.reflect(exception);
+    }
+
+    /// Gives the application its XCR0 and PKRU back.
+    #[inline(always)]
+    pub fn leave(self) {
         let Application { paging, xcr0 } = self.application;
         if self.xfrm != xcr0 {
             x86::write_xcr0(xcr0);
         }
-        if self.host.controls.cr4 & cr4::PKE != 0 && x86::read_pkru() != paging.pkru {
+        if self.has_pkru && x86::read_pkru() != paging.pkru {
             x86::write_pkru(paging.pkru);
         }
         self.backend.retire();
+    }
+}
+
+/// What a guest's exit means for its enclave.
+#[inline(never)]
+fn interpret(view: &mut View, exit: &Exit) -> Exit {
+    match *exit {
+        // An entry that was rejected has flushed nothing.
+        Exit::Shutdown => {
+            view.flush_next();
+            Exit::Shutdown
+        }
+        Exit::NestedFault { address, access } => locate(&view.space, address, access),
+        // The CPU's own access to a TSS or descriptor table, which ring 3 does not have.
+        Exit::Exception(Exception {
+            vector: vector::PF,
+            error_code,
+            ..
+        }) if view.space.mode == Mode::GuestUser && error_code & page_fault::USER == 0 => {
+            Exit::Exception(Exception::GP)
+        }
+        exit => exit,
+    }
+}
+
+/// A nested fault stays one, so that it never goes to a P-enclave's own handler.
+fn locate(space: &Space, address: u64, access: Access) -> Exit {
+    let offset = address.wrapping_sub(Machine::get().sources.window);
+    let in_buffer = offset.wrapping_sub(space.buffer_offset);
+    if offset < space.size {
+        Exit::NestedFault {
+            address: space.base + offset,
+            access,
+        }
+    } else if in_buffer < space.buffer_size {
+        Exit::NestedFault {
+            address: space.buffer + in_buffer,
+            access,
+        }
+    } else {
+        Exit::Shutdown
     }
 }

@@ -187,7 +187,8 @@ extern "sysv64" fn serve(cpu: &mut Cpu) -> ! {
         unsafe { return_to_linux(cpu) }
     }
     machine.cpus_inside.fetch_add(1, Relaxed);
-    MOTTE_MONITOR.run(cpu);
+    let room = core::mem::take(&mut cpu.room);
+    MOTTE_MONITOR.run(cpu, room);
     // A CPU that is back with Linux can read all memory, so none goes before all have wiped.
     cpu.backend.wipe();
     cpu.views.wipe();
@@ -197,7 +198,7 @@ extern "sysv64" fn serve(cpu: &mut Cpu) -> ! {
     machine.cpus_inside.fetch_sub(1, AcqRel);
     while machine.cpus_inside.load(Acquire) != 0 {
         cpu.registers.gprs.rax = hypercall::Error::Busy as u64;
-        MOTTE_MONITOR.run(cpu);
+        MOTTE_MONITOR.run(cpu, room);
     }
     cpu.registers.gprs.rax = 0;
     // SAFETY: `run` returned because no secret is left, and every stack is now wiped.

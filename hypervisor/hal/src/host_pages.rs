@@ -25,7 +25,7 @@ pub(crate) struct HostPage {
 #[derive(Default)]
 pub(crate) struct HostPages {
     paging: Paging,
-    /// Oldest first.
+    /// Oldest first, and `None` from `count` on.
     recent: [Option<HostPage>; RECENT],
     count: usize,
     /// The view maps pages that are not in `recent`.
@@ -36,14 +36,15 @@ pub(crate) struct HostPages {
 /// What a view must do before it is used again.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Repair {
-    Nothing,
     Flush,
     /// Start afresh, and map what is left in the list.
     Rebuild,
 }
 
 impl HostPages {
-    pub fn remember(&mut self, page: HostPage) {
+    /// `paging` is that of the current entry, and so of every page in the list.
+    pub fn remember(&mut self, paging: Paging, page: HostPage) {
+        self.paging = paging;
         self.retain(|known| known.address != page.address);
         if self.count == RECENT {
             self.recent.rotate_left(1);
@@ -54,23 +55,37 @@ impl HostPages {
         self.count += 1;
     }
 
-    /// Unmaps whatever Linux may have taken back since the last entry.
+    /// Counts an entry, and tells whether every mapping is still what Linux would give it.
     #[inline(always)]
-    pub fn revalidate(&mut self, paging: Paging) -> Repair {
-        self.entries += 1;
-        let keep = self.paging == paging && self.entries < LIFETIME;
-        let holds = |page: &HostPage| page.translation.still_holds();
-        if keep && !self.overflowed && self.recent[..self.count].iter().flatten().all(holds) {
-            return Repair::Nothing;
+    pub fn still_hold(&mut self, paging: Paging) -> bool {
+        // An overflow leaves the list full.
+        if self.count == 0 {
+            return true;
         }
-        self.prune(paging, keep)
+        self.entries = self.entries.wrapping_add(1);
+        if !self.may_keep(paging) || self.overflowed {
+            return false;
+        }
+        // The list ends at its first `None`.
+        for page in &self.recent {
+            match page {
+                Some(page) if page.translation.still_holds() => {}
+                _ => return page.is_none(),
+            }
+        }
+        true
     }
 
-    #[cold]
-    #[inline(never)]
-    fn prune(&mut self, paging: Paging, keep: bool) -> Repair {
+    #[inline(always)]
+    fn may_keep(&self, paging: Paging) -> bool {
+        self.paging.is(paging) && self.entries < LIFETIME
+    }
+
+    /// Unmaps whatever Linux may have taken back since the last entry.
+    pub fn prune(&mut self, paging: Paging) -> Repair {
+        let keep = self.may_keep(paging);
         if !keep {
-            (self.paging, self.entries) = (paging, 0);
+            self.entries = 0;
         }
         self.retain(|page| {
             let kept = keep && page.translation.still_holds();
@@ -88,19 +103,16 @@ impl HostPages {
 
     /// Empties the list, for a view that starts afresh.
     pub fn drain(&mut self) -> impl Iterator<Item = HostPage> + use<> {
-        let count = core::mem::take(&mut self.count);
-        self.overflowed = false;
-        self.recent.into_iter().take(count).flatten()
+        (self.count, self.overflowed) = (0, false);
+        core::mem::take(&mut self.recent).into_iter().flatten()
     }
 
     /// Overwrites every entry, which emptying the list does not.
     pub fn wipe(&mut self) {
-        static NOTHING: AtomicU64 = AtomicU64::new(0);
-        self.recent.fill(Some(HostPage {
-            address: 0,
-            translation: Translation::default(),
-            leaf: &NOTHING,
-        }));
+        // SAFETY: each entry is given a valid value again before it is read.
+        unsafe { (&raw mut self.recent).write_bytes(0, 1) };
+        core::hint::black_box(&raw const self.recent);
+        self.recent.fill(None);
         self.count = 0;
         core::hint::black_box(self);
     }
@@ -110,6 +122,8 @@ impl HostPages {
             if self.recent[index].as_ref().is_some_and(&keep) {
                 self.recent.swap(self.count, index);
                 self.count += 1;
+            } else {
+                self.recent[index] = None;
             }
         }
     }

@@ -7,10 +7,12 @@
 #![cfg_attr(not(target_os = "none"), allow(dead_code))]
 
 mod apic;
+mod application;
 mod arena;
 mod backend;
 mod chipset;
 mod cpu;
+mod directory;
 mod duty;
 mod enclave_mode;
 mod encryption;
@@ -26,6 +28,7 @@ mod machine;
 mod paging;
 mod ports;
 mod primary_memory;
+mod privileged;
 mod ram;
 mod sha256;
 mod svm;
@@ -40,18 +43,21 @@ use core::ops::RangeInclusive;
 use motte_abi::launch::{Config, Refusal, TpmExchange};
 use motte_abi::status::LogChunk;
 
-pub use backend::{Exit, Interrupted, Privileged};
-pub use cpu::{Application, Caller, Cpu};
-pub use duty::{Lull, desert, sweep};
-pub use enclave_mode::EnclaveMode;
+pub use application::{Application, KnownPage};
+pub use backend::Exit;
+pub use cpu::Cpu;
+pub use directory::{Directory, Room};
+pub use duty::{Lull, Task, desert, sweep};
+pub use enclave_mode::{EnclaveMode, Entrant, Start};
 pub use encryption::Cipher;
 pub use failure::{Serial, reset};
 pub use iommu::Iommus;
 pub use machine::Machine;
 pub use ports::{Port, PortAccess, PortMap};
+pub use privileged::{Interrupted, Notes};
 pub use ram::{Ram, RamAddress};
 pub use sha256::sha256_in_hardware;
-pub use view::Space;
+pub use view::{Space, Version};
 pub use walk::Miss;
 pub use x86::{CpuidResult, cpuid, random, write_back_caches};
 
@@ -76,7 +82,10 @@ pub trait Monitor: Sync {
 
     /// Runs Linux on this CPU. Returns when Linux asks to leave and no secret is left, other
     /// than on stacks; it is called again if other CPUs have yet to wipe theirs.
-    fn run(&self, cpu: &mut Cpu);
+    fn run(&self, cpu: &mut Cpu, room: &mut Room);
+
+    /// The room that `run` wants on a CPU that keeps the tables of so many enclaves.
+    fn room(&self, enclaves: usize) -> usize;
 }
 
 #[macro_export]

@@ -27,12 +27,14 @@ use crate::paging::{
 use crate::ports::PortMap;
 use crate::primary_memory::{Guarded, PrimaryMemory};
 use crate::ram::Ram;
-use crate::view::Sources;
+use crate::view::{MAX_VIEWS, MIN_VIEWS, Sources, Views};
 use crate::x86::{self, bit, cpuid, cr4, efer, msr};
 use crate::{Monitor, svm, vectors, vmx};
 
 const MAX_RAM: u64 = 64 << 40;
 const EPCM_ENTRY_SIZE: u64 = 16;
+/// At most, for a CPU's back end, its `Cpu` and the monitor's room.
+const CPU_NEEDS: u64 = 32 * PAGE;
 
 static MACHINE: spin::Once<Machine> = spin::Once::new();
 
@@ -245,10 +247,8 @@ impl Machine {
             open_msrs: monitor.open_msrs(),
         };
         let mut hosts = [None; MAX_CPUS as usize];
-        for index in 0..parameters.cpus as usize {
-            let host = *hosts[index].insert(Host::new(&mut arena, controls, Apic::find())?);
-            let backend = vendor.new_backend(&mut arena, &setup)?;
-            WAITING_CPUS[index].store(Cpu::new(&mut arena, index, host, backend)?, Release);
+        for host in &mut hosts[..parameters.cpus as usize] {
+            *host = Some(Host::new(&mut arena, controls, Apic::find())?);
         }
         let fine_end = arena.rest().start;
         let host = arena.tree(levels, |builder| {
@@ -262,6 +262,22 @@ impl Machine {
         let wanted = Some(parameters.epc_size).filter(|&size| size != 0);
         let epcm_size = wanted.unwrap_or(arena.rest().size) / PAGE * EPCM_ENTRY_SIZE;
         let epcm = arena.frames(epcm_size.div_ceil(PAGE) as usize, 0)?.frames;
+        // Views get what the EPC leaves over.
+        let for_epc = wanted.unwrap_or(arena.rest().size - arena.rest().size / 256);
+        let spare = arena
+            .rest()
+            .size
+            .saturating_sub(for_epc.next_multiple_of(REGION_ALIGN));
+        let share = (spare / u64::from(parameters.cpus)).saturating_sub(CPU_NEEDS);
+        let count = ((share / Views::EACH) as usize).clamp(MIN_VIEWS, MAX_VIEWS);
+        log::info!("each CPU keeps the tables of {count} enclaves");
+        for (index, host) in hosts.into_iter().flatten().enumerate() {
+            let backend = vendor.new_backend(&mut arena, &setup)?;
+            let views = Views::new(&mut arena, count, vendor.tags())?;
+            let room = arena.room(monitor.room(count))?;
+            let cpu = Cpu::new(&mut arena, index, host, backend, views, room)?;
+            WAITING_CPUS[index].store(cpu, Release);
+        }
         arena.skip(arena.rest().size % REGION_ALIGN)?;
         let epc = Range {
             size: wanted.unwrap_or(arena.rest().size) / PAGE * PAGE,

@@ -76,6 +76,13 @@ impl Frames {
             .get((address.wrapping_sub(self.base) / PAGE) as usize)
     }
 
+    pub fn part(self, first: usize, count: usize) -> Self {
+        Self {
+            base: self.base + first as u64 * PAGE,
+            frames: &self.frames[first..][..count],
+        }
+    }
+
     /// The table that `entry` points to, if it is one of these frames.
     fn below(self, entry: u64) -> Option<&'static Frame> {
         self.get(entry & FRAME_MASK)

@@ -1,37 +1,46 @@
 //! One CPU's page tables for an enclave, and when their TLB tag must be flushed.
 //!
-//! A CPU has a few views, each with a tag of its own for life: an ASID, a VPID with its EPT
-//! root, or a PCID. A view links in the enclave's page map and adds this CPU's mappings of
-//! host memory. Only its CPU uses a view, and only after `select`, so no CPU ever has to
-//! flush for another: whatever went stale is dropped before the tag is next used.
+//! A view links in the enclave's page map and adds this CPU's mappings of host memory. It has
+//! one tag for life: an ASID, a VPID with its EPT root, or a PCID. Only its CPU uses a view,
+//! and only after [`Views::select`], so no CPU ever has to flush for another: whatever went
+//! stale is dropped before the tag is next used.
+
+mod choice;
 
 use core::sync::atomic::Ordering::Relaxed;
 
 use motte_abi::settings::Mode;
 use motte_abi::sgx::Rights;
 
-use crate::backend::NestedFormat;
+use crate::backend::{GuestMemory, NestedFormat};
 use crate::host_pages::{HostPage, HostPages, Repair};
 use crate::paging::{Builder, Frames, PAGE, Tree, fill, span, user_page};
 use crate::walk::{Paging, Translation};
 
-pub(crate) const VIEWS: usize = 4;
-const NESTED_FRAMES: usize = 8;
-const LINEAR_FRAMES: usize = 40;
-pub(crate) const VIEW_FRAMES: usize = NESTED_FRAMES + LINEAR_FRAMES;
+pub(crate) use choice::{MAX_VIEWS, MIN_VIEWS, Views};
+
+const NESTED_FRAMES: usize = 6;
+/// Enough for any range, and beside it for a buffer or for all that one instruction can touch.
+const LINEAR_FRAMES: usize = 22;
+const VIEW_FRAMES: usize = NESTED_FRAMES + LINEAR_FRAMES;
 
 /// Where in the enclave's window a guest finds its view's linear tables. The window can end
 /// the physical address space, whose top 12 GiB AMD keeps for HyperTransport even in guests.
 const TABLES_OFFSET: u64 = span(4) - 16 * span(3);
 const READ_WRITE: Rights = Rights::READ.union(Rights::WRITE);
 
-/// An enclave's memory.
-#[derive(Clone, Copy, Debug)]
-pub struct Space {
-    /// Never used for a second enclave.
+/// Names what a view shows. The default names nothing.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Version {
+    /// Never 0, and never used for a second enclave.
     pub id: u64,
     /// Changes whenever the page map loses something.
     pub generation: u64,
+}
+
+/// An enclave's memory.
+#[derive(Clone, Copy, Debug)]
+pub struct Space {
     pub mode: Mode,
     /// The top of three levels of tables in the EPC. They map `size` bytes from 0, and the
     /// marshalling buffer at `buffer_offset`.
@@ -72,8 +81,8 @@ pub(crate) struct View {
     /// From 0.
     pub tag: u32,
     frames: Frames,
-    /// The id and generation of what it shows.
-    shows: Option<(u64, u64)>,
+    shows: Version,
+    pub space: Space,
     linear: Option<Builder>,
     host_pages: HostPages,
     last_run: u64,
@@ -81,19 +90,62 @@ pub(crate) struct View {
 }
 
 impl View {
-    fn part(&self, first: usize, count: usize) -> Frames {
-        Frames {
-            base: self.frames.base + first as u64 * PAGE,
-            frames: &self.frames.frames[first..][..count],
+    fn new(tag: u32, frames: Frames) -> Self {
+        Self {
+            tag,
+            frames,
+            shows: Version::default(),
+            space: Space {
+                mode: Mode::GuestUser,
+                page_map: 0,
+                base: 0,
+                size: 0,
+                buffer: 0,
+                buffer_offset: 0,
+                buffer_size: 0,
+            },
+            linear: None,
+            host_pages: HostPages::default(),
+            last_run: 0,
+            stale: false,
         }
     }
 
-    pub fn nested_root(&self) -> u64 {
-        self.frames.base
+    /// Drops whatever an entry by an application that has `paging` must not find.
+    #[inline(never)]
+    fn update(&mut self, sources: &Sources, version: Version, space: Space, paging: Paging) {
+        if self.shows != version {
+            (self.shows, self.space) = (version, space);
+            self.start_over(sources);
+        }
+        self.stale = true;
+        if self.host_pages.prune(paging) == Repair::Rebuild {
+            let recent = self.host_pages.drain();
+            self.build(sources);
+            for page in recent {
+                self.try_map_host_page(page.address, page.translation, paging);
+            }
+        }
+    }
+
+    /// Forgets which host pages enclaves have touched.
+    fn wipe(&mut self) {
+        if self.linear.take().is_some() {
+            self.frames.frames.iter().for_each(|frame| fill(frame, 0));
+        }
+        self.host_pages.wipe();
+        self.shows = Version::default();
+    }
+
+    pub fn for_guest(&self) -> GuestMemory {
+        GuestMemory {
+            tag: self.tag,
+            nested_root: self.frames.base,
+        }
     }
 
     pub fn linear_root(&self) -> u64 {
-        self.frames.base + NESTED_FRAMES as u64 * PAGE
+        self.frames.base.wrapping_add(NESTED_FRAMES as u64 * PAGE)
     }
 
     /// Whether the tag must be flushed as the enclave next runs. The caller must do it.
@@ -116,32 +168,40 @@ impl View {
     pub fn map_host_page(
         &mut self,
         sources: &Sources,
-        space: &Space,
         address: u64,
         translation: Translation,
+        paging: Paging,
     ) {
-        if self.try_map_host_page(address, translation).is_none() {
+        if self
+            .try_map_host_page(address, translation, paging)
+            .is_none()
+        {
             // Out of tables. Each page that is still in use faults in again.
-            self.start_over(sources, space);
-            self.try_map_host_page(address, translation);
+            self.start_over(sources);
+            self.try_map_host_page(address, translation, paging);
         }
     }
 
     /// Shows the page map as it is now, and no host page.
-    pub fn start_over(&mut self, sources: &Sources, space: &Space) {
+    pub fn start_over(&mut self, sources: &Sources) {
         self.host_pages.drain().for_each(drop);
-        self.build(sources, space);
+        self.build(sources);
     }
 
     /// After a change to the page map's leaves alone. Only a small HU-enclave's view copies those.
-    pub fn narrow(&mut self, sources: &Sources, space: &Space) {
-        if space.mode == Mode::HostUser && space.size < span(2) {
-            self.start_over(sources, space);
+    pub fn narrow(&mut self, sources: &Sources) {
+        if self.space.mode == Mode::HostUser && self.space.size < span(2) {
+            self.start_over(sources);
         }
         self.flush_next();
     }
 
-    fn try_map_host_page(&mut self, address: u64, translation: Translation) -> Option<()> {
+    fn try_map_host_page(
+        &mut self,
+        address: u64,
+        translation: Translation,
+        paging: Paging,
+    ) -> Option<()> {
         let leaf = self.linear.as_mut()?.entry(address, 1)?;
         let rights = if translation.writable {
             READ_WRITE
@@ -149,29 +209,20 @@ impl View {
             Rights::READ
         };
         self.stale |= leaf.swap(translation.frame | user_page(rights), Relaxed) != 0;
-        self.host_pages.remember(HostPage {
-            address,
-            translation,
-            leaf,
-        });
+        self.host_pages.remember(
+            paging,
+            HostPage {
+                address,
+                translation,
+                leaf,
+            },
+        );
         Some(())
     }
 
     #[cold]
-    fn repair(&mut self, sources: &Sources, space: &Space, repair: Repair) {
-        if repair == Repair::Flush {
-            self.stale = true;
-            return;
-        }
-        let recent = self.host_pages.drain();
-        self.build(sources, space);
-        for page in recent {
-            self.try_map_host_page(page.address, page.translation);
-        }
-    }
-
-    #[cold]
-    fn build(&mut self, sources: &Sources, space: &Space) {
+    fn build(&mut self, sources: &Sources) {
+        let space = &self.space;
         let page_map = Tree {
             frames: sources.epc,
             root: space.page_map,
@@ -182,13 +233,12 @@ impl View {
             _ => self.build_for_guest(sources, space, page_map),
         };
         self.linear = Some(linear.expect("a view has tables for any range and buffer"));
-        self.shows = Some((space.id, space.generation));
         self.stale = true;
     }
 
     fn build_for_host(&self, sources: &Sources, space: &Space, page_map: Tree) -> Option<Builder> {
         let levels = sources.host.levels;
-        let mut linear = Builder::new(self.part(NESTED_FRAMES, LINEAR_FRAMES), levels)?;
+        let mut linear = Builder::new(self.frames.part(NESTED_FRAMES, LINEAR_FRAMES), levels)?;
         linear.graft(space.base, page_map, 0, space.size, |entry| entry)?;
         linear.graft(
             space.buffer,
@@ -211,7 +261,7 @@ impl View {
     /// A P-enclave can write the former, but it has no host pages, so they are not read again.
     fn build_for_guest(&self, sources: &Sources, space: &Space, page_map: Tree) -> Option<Builder> {
         let (window, format) = (sources.window, &sources.nested);
-        let tables = self.part(NESTED_FRAMES, LINEAR_FRAMES);
+        let tables = self.frames.part(NESTED_FRAMES, LINEAR_FRAMES);
         let mut linear = Builder::new(
             Frames {
                 base: sources.guest_root(),
@@ -228,7 +278,7 @@ impl View {
             user_page(READ_WRITE),
         )?;
 
-        let mut nested = Builder::new(self.part(0, NESTED_FRAMES), format.levels)?;
+        let mut nested = Builder::new(self.frames.part(0, NESTED_FRAMES), format.levels)?;
         for (offset, size) in [(0, space.size), (space.buffer_offset, space.buffer_size)] {
             // Whole entries of the top table, so that all below them is shared.
             let start = offset - offset % span(3);
@@ -259,66 +309,6 @@ impl View {
             )?;
         }
         Some(linear)
-    }
-}
-
-pub(crate) struct Views {
-    views: [View; VIEWS],
-    /// The next to be given to another enclave.
-    victim: usize,
-}
-
-impl Views {
-    /// `frames` holds `VIEWS * VIEW_FRAMES` frames.
-    pub fn new(frames: Frames) -> Self {
-        let view = |tag: usize| View {
-            tag: tag as u32,
-            frames: Frames {
-                base: frames.base + (tag * VIEW_FRAMES) as u64 * PAGE,
-                frames: &frames.frames[tag * VIEW_FRAMES..][..VIEW_FRAMES],
-            },
-            shows: None,
-            linear: None,
-            host_pages: HostPages::default(),
-            last_run: 0,
-            stale: false,
-        };
-        Self {
-            views: core::array::from_fn(view),
-            victim: 0,
-        }
-    }
-
-    /// Forgets which host pages enclaves have touched.
-    pub fn wipe(&mut self) {
-        for view in &mut self.views {
-            view.frames.frames.iter().for_each(|frame| fill(frame, 0));
-            view.host_pages.wipe();
-            view.shows = None;
-        }
-    }
-
-    /// The view for an entry to `space` by an application that has `paging`.
-    #[inline(always)]
-    pub fn select(&mut self, sources: &Sources, space: &Space, paging: Paging) -> &mut View {
-        let known = self
-            .views
-            .iter()
-            .position(|view| view.shows.is_some_and(|(id, _)| id == space.id));
-        let view = &mut self.views[known.unwrap_or_else(|| {
-            self.victim = (self.victim + 1) % VIEWS;
-            self.victim
-        })];
-        if view.shows != Some((space.id, space.generation)) {
-            view.start_over(sources, space);
-        }
-        if space.buffer_size == 0 {
-            match view.host_pages.revalidate(paging) {
-                Repair::Nothing => {}
-                repair => view.repair(sources, space, repair),
-            }
-        }
-        view
     }
 }
 

@@ -8,7 +8,7 @@ use crate::paging::{
 use crate::ram::{Ram, RamWord};
 
 /// What decides an application's translations, beside its tables.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Paging {
     pub root: u64,
     pub levels: u32,
@@ -24,28 +24,31 @@ pub enum Miss {
     Raced,
 }
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 pub(crate) struct Translation {
     /// Any physical page: the walk has checked only its tables.
     pub frame: u64,
     /// Whether a write needs no further walk.
     pub writable: bool,
-    /// The entries that led here, from the leaf up, and what they held.
-    steps: [Option<(RamWord, u64)>; 5],
+    /// The entries that led here, and what they held. A short walk repeats its first.
+    steps: [(RamWord, u64); 5],
 }
 
 impl Translation {
     /// Whether another walk under the same [`Paging`] would go the same way.
-    #[inline]
+    #[inline(always)]
     pub fn still_holds(&self) -> bool {
-        self.steps
-            .iter()
-            .flatten()
-            .all(|&(word, entry)| word.read() == entry)
+        self.steps.iter().all(|&(word, entry)| word.read() == entry)
     }
 }
 
 impl Paging {
+    /// The depth is the same for every application.
+    #[inline(always)]
+    pub fn is(self, other: Self) -> bool {
+        self.root == other.root && self.pkru == other.pkru
+    }
+
     #[inline]
     pub fn walk(self, ram: &Ram, address: u64, access: Access) -> Result<Translation, Miss> {
         let fault = |cause: u32| Miss::Fault(Exception::page_fault(address, access, cause));
@@ -53,7 +56,7 @@ impl Paging {
         if address >= span(self.levels) * 256 {
             return Err(fault(page_fault::PRESENT));
         }
-        let mut steps = [None; 5];
+        let mut steps = None;
         let (mut table, mut level, mut writable) = (self.root, self.levels, true);
         loop {
             let word = ram.word(table + index(address, level) as u64 * 8);
@@ -85,14 +88,15 @@ impl Paging {
             if marked != entry && !word.replace(entry, marked) {
                 return Err(Miss::Raced);
             }
-            steps[level as usize - 1] = Some((word, marked));
+            let steps = steps.get_or_insert([(word, marked); 5]);
+            steps[level as usize - 1] = (word, marked);
             if is_leaf {
                 let within = span(level) - 1;
                 let frame = entry & FRAME_MASK & !within | address & within & !(PAGE - 1);
                 return Ok(Translation {
                     frame,
                     writable: writable && marked & DIRTY != 0,
-                    steps,
+                    steps: *steps,
                 });
             }
             (table, level) = (entry & FRAME_MASK, level - 1);

@@ -18,13 +18,14 @@ mod primary;
 mod quote;
 mod secrets;
 mod shutdown;
+mod stay;
 
 use core::ops::RangeInclusive;
 
 use motte_abi::attestation::LaunchRecord;
 use motte_abi::launch::{Config, Refusal, TpmExchange};
 use motte_abi::status::LogChunk;
-use motte_hal::{Cpu, Machine};
+use motte_hal::{Cpu, Machine, Room};
 use motte_sgx::Sgx;
 
 use secrets::Secrets;
@@ -76,12 +77,17 @@ impl motte_hal::Monitor for Motte {
         }
     }
 
-    fn run(&self, cpu: &mut Cpu) {
+    fn room(&self, enclaves: usize) -> usize {
+        enclave::Threads::size(enclaves)
+    }
+
+    fn run(&self, cpu: &mut Cpu, room: &mut Room) {
         primary::run(
             MONITOR
                 .get()
                 .expect("a CPU starts only after the monitor is prepared"),
             cpu,
+            room,
         );
     }
 }

@@ -82,7 +82,7 @@ impl Guard {
     }
 
     /// Runs `work` where Linux's performance counters do not see it.
-    #[inline]
+    #[inline(always)]
     pub fn unobserved<B: Bank, T>(&mut self, bank: &mut B, work: impl FnOnce(&mut B) -> T) -> T {
         let is_counting = self.counting != 0;
         if is_counting {

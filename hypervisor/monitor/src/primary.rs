@@ -3,9 +3,10 @@
 use motte_abi::PAGE_SIZE;
 use motte_abi::hypercall::Call;
 use motte_abi::x86::{Access, Exception, vector};
-use motte_hal::{Application, Caller, Cpu, Exit, Miss};
+use motte_hal::{Cpu, Exit, Miss, Room, Task};
 
 use crate::counters::{Event, Tally};
+use crate::enclave::Threads;
 use crate::instruction::{Instruction, classify};
 use crate::{Monitor, cpuid, enclave, hypercall, msrs, ports, shutdown};
 
@@ -22,18 +23,30 @@ enum Next {
     Reset,
 }
 
+/// One CPU's service to Linux.
+struct Service<'a> {
+    monitor: &'static Monitor,
+    tally: &'a Tally,
+    threads: Threads<'a>,
+    msrs: msrs::Guard,
+    next: Next,
+}
+
 /// Runs Linux until it may leave.
-pub fn run(monitor: &Monitor, cpu: &mut Cpu) {
-    let (tally, mut msrs) = (Tally::of(cpu.index()), msrs::Guard::new(cpu));
+pub fn run(monitor: &'static Monitor, cpu: &mut Cpu, room: &mut Room) {
+    let mut service = Service {
+        monitor,
+        tally: Tally::of(cpu.index()),
+        threads: Threads::new(room, |_| Default::default()),
+        msrs: msrs::Guard::new(cpu),
+        next: Next::Run,
+    };
     loop {
-        let (exit, mut next) = (cpu.run_primary(), Next::Run);
-        tally.count(Event::VmExit);
-        cpu.on_duty(|cpu| match handle(monitor, cpu, tally, &mut msrs, exit) {
-            Ok(wanted) => next = wanted,
-            Err(Miss::Raced) => {}
-            Err(Miss::Fault(exception)) => cpu.inject(exception),
-        });
-        match next {
+        while let Next::Run = service.next {
+            let exit = cpu.run_primary();
+            cpu.on_duty(&mut service, &exit);
+        }
+        match core::mem::replace(&mut service.next, Next::Run) {
             Next::Run => {}
             Next::Leave => return,
             Next::Wipe => {
@@ -45,37 +58,60 @@ pub fn run(monitor: &Monitor, cpu: &mut Cpu) {
     }
 }
 
+impl Task for Service<'_> {
+    #[inline(always)]
+    fn work(&mut self, cpu: &mut Cpu, exit: &Exit) {
+        self.tally.count(Event::VmExit);
+        if let Err(Miss::Fault(exception)) = self.serve(cpu, exit) {
+            cpu.inject(exception);
+        }
+    }
+}
+
+impl Service<'_> {
+    #[inline(always)]
+    fn serve(&mut self, cpu: &mut Cpu, exit: &Exit) -> Result<(), Miss> {
+        let (monitor, tally) = (self.monitor, self.tally);
+        let is_gate = match exit {
+            Exit::Hypercall => true,
+            Exit::Exception(raised) if raised.vector == vector::UD => is_at_gate(monitor, cpu)?,
+            _ => false,
+        };
+        if is_gate && let Some(application) = cpu.application() {
+            return self.msrs.unobserved(
+                cpu,
+                #[inline(always)]
+                |cpu| enclave::call(monitor, cpu, tally, &mut self.threads, application),
+            );
+        }
+        self.next = handle(monitor, cpu, tally, &mut self.msrs, exit)?;
+        Ok(())
+    }
+}
+
+/// Every exit but an application's ENCLU.
+#[inline(never)]
 fn handle(
     monitor: &Monitor,
     cpu: &mut Cpu,
     tally: &Tally,
     msrs: &mut msrs::Guard,
-    exit: Exit,
+    exit: &Exit,
 ) -> Result<Next, Miss> {
-    match exit {
-        Exit::Hypercall
-        | Exit::Exception(Exception {
-            vector: vector::UD, ..
-        }) => match cpu.caller() {
-            Caller::Application(application)
-                if exit == Exit::Hypercall || is_at_gate(monitor, cpu, &application)? =>
+    match *exit {
+        Exit::Hypercall if cpu.is_in_kernel() => {
+            tally.count(Event::Hypercall);
+            if cpu.registers.gprs.rax == Call::Abandon as u64 && !shutdown::is_wiped() {
+                return Ok(Next::Wipe);
+            }
+            if msrs
+                .unobserved(cpu, |cpu| hypercall::serve(monitor, cpu))?
+                .is_break()
             {
-                msrs.unobserved(cpu, |cpu| enclave::call(monitor, cpu, tally, application))?;
+                return Ok(Next::Leave);
             }
-            Caller::Kernel if exit == Exit::Hypercall => {
-                tally.count(Event::Hypercall);
-                if cpu.registers.gprs.rax == Call::Abandon as u64 && !shutdown::is_wiped() {
-                    return Ok(Next::Wipe);
-                }
-                if msrs
-                    .unobserved(cpu, |cpu| hypercall::serve(monitor, cpu))?
-                    .is_break()
-                {
-                    return Ok(Next::Leave);
-                }
-            }
-            _ => return Err(Exception::UD.into()),
-        },
+        }
+        Exit::Hypercall => return Err(Exception::UD.into()),
         Exit::Exception(exception) => return Err(exception.into()),
         Exit::Cpuid => {
             tally.count(Event::Cpuid);
@@ -124,8 +160,12 @@ fn handle(
     Ok(Next::Run)
 }
 
-fn is_at_gate(monitor: &Monitor, cpu: &Cpu, application: &Application) -> Result<bool, Miss> {
+#[inline(never)]
+fn is_at_gate(monitor: &Monitor, cpu: &Cpu) -> Result<bool, Miss> {
     const PAGE: u64 = PAGE_SIZE as u64;
+    let Some(application) = cpu.application() else {
+        return Ok(false);
+    };
     let mut frame = None;
     let instruction = classify(|at| {
         let address = cpu.registers.rip.wrapping_add(at);

@@ -24,16 +24,16 @@ struct Scene {
 }
 
 impl Scene {
-    fn enter(self) -> Option<Thread<'static>> {
+    fn enter(self) -> Option<Thread<'static, 'static>> {
         let tcs = self.enclave.at(TCS);
-        self.rig.sgx.eenter(tcs, XCR0, &mut caller()).ok()
+        self.rig.eenter(tcs, XCR0, &mut caller()).ok()
     }
 
     /// A CPU that has the page in its TLB uses it as long as the generation is the first.
     fn use_the_page(self) -> bool {
         self.enter().is_some_and(|thread| {
             let is_mapped = thread.explain_fault(DATA, Access::Read).is_none();
-            if is_mapped || thread.generation() == 0 {
+            if is_mapped || thread.generation == 0 {
                 let word = &self.rig.frame(self.enclave.at(DATA))[0];
                 assert_eq!(word.load(Relaxed), SECRET, "the page went under a thread");
             }
@@ -44,6 +44,11 @@ impl Scene {
 
 /// Runs the two on different CPUs. Each must succeed in some orders and fail in others.
 fn race(first: fn(Scene) -> bool, second: fn(Scene) -> bool) {
+    explore(first, second, false);
+    explore(first, second, true);
+}
+
+fn explore(first: fn(Scene) -> bool, second: fn(Scene) -> bool, has_pass: bool) {
     let seen: &[[AtomicU32; 2]; 2] = Box::leak(Box::default());
     let mut explorer = loom::model::Builder::new();
     (explorer.max_branches, explorer.preemption_bound) = (60_000, Some(2));
@@ -56,6 +61,10 @@ fn race(first: fn(Scene) -> bool, second: fn(Scene) -> bool) {
             let rig: &Rig = Box::leak(Box::new(Rig::new()));
             let enclave: &Enclave = Box::leak(Box::new(rig.running(&secs())));
             rig.write(enclave.at(DATA), &SECRET.to_le_bytes());
+            // The next entry then races with a pass in hand.
+            if has_pass {
+                drop(enclave.enter());
+            }
             let run = move |cpu: usize| {
                 let succeeded = [first, second][cpu](Scene { rig, enclave });
                 seen[cpu][usize::from(succeeded)].fetch_add(1, Relaxed);

@@ -3,7 +3,6 @@
 use core::sync::atomic::Ordering::Relaxed;
 
 use motte_abi::leaf::{CONSENT, PROTECT_BATCH};
-use motte_abi::settings::HostMemory;
 use motte_abi::sgx::{ErrorCode, PageType, Rights, SecInfo, Tcs};
 use motte_abi::x86::{Access, Exception, Registers};
 
@@ -30,7 +29,7 @@ fn check(condition: bool) -> Result<(), Exception> {
     require(condition, Exception::GP)
 }
 
-impl<'a> Thread<'a> {
+impl<'a> Thread<'_, 'a> {
     pub fn eaccept(&self, registers: &mut Registers) -> Result<Outcome, Exception> {
         let info = self.secinfo(registers.gprs.rbx)?;
         let (page, state) = self.target(registers.gprs.rcx)?;
@@ -146,7 +145,7 @@ impl<'a> Thread<'a> {
     fn target(&self, address: u64) -> Result<(EpcPage<'a>, State), Exception> {
         check(address.is_multiple_of(PAGE))?;
         let enclave = self.seat.enclave;
-        let page = enclave.present(&self.shape, address, Access::Read)?;
+        let page = enclave.present(address, Access::Read)?;
         Ok((page, page.state()))
     }
 
@@ -176,6 +175,6 @@ impl<'a> Thread<'a> {
         rest.iter().all(|word| word.load(Relaxed) == 0)
             && (tcs.state, tcs.flags, tcs.aep) == (0, 0, 0)
             && tcs.cssa < tcs.nssa
-            && (tcs.cssa == 0 || self.settings.host_memory == HostMemory::Shared)
+            && (tcs.cssa == 0 || !self.has_buffer)
     }
 }

@@ -157,7 +157,7 @@ impl Sgx<'_> {
             shape.buffer = address;
         }
         check(
-            address.is_multiple_of(PAGE) && address < USER_END && shape.offset(address).is_none(),
+            address.is_multiple_of(PAGE) && address < USER_END && enclave.offset(address).is_none(),
         )?;
         check(address == shape.buffer + shape.buffer_size && shape.buffer_size < MAX_BUFFER_SIZE)?;
         check(frame.is_multiple_of(PAGE) && self.epc.page(frame).is_none())?;

@@ -1,5 +1,6 @@
 //! What the monitor keeps in a SECS page, and the locks around it.
 
+use core::mem::offset_of;
 use core::ops::Deref;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
@@ -31,11 +32,6 @@ pub struct Shape {
 }
 
 impl Shape {
-    /// The offset of `address` in the enclave's range, if it lies there.
-    pub fn offset(&self, address: u64) -> Option<u64> {
-        Some(address.wrapping_sub(self.base)).filter(|&offset| offset < self.size)
-    }
-
     /// Where the buffer lies in the enclave's page map: above the largest enclave, and
     /// aligned like its linear address so that whole tables can be linked.
     pub fn buffer_offset(&self) -> u64 {
@@ -52,11 +48,14 @@ pub(crate) enum Phase {
 }
 
 pub(crate) const SHAPE: Slot<Shape> = Slot::at(0);
+pub(crate) const ID: Slot<u64> = Slot::at(offset_of!(Shape, id));
+pub(crate) const BASE: Slot<u64> = Slot::at(offset_of!(Shape, base));
+const SIZE: Slot<u64> = Slot::at(offset_of!(Shape, size));
 const PHASE: Slot<u64> = Slot::at(SHAPE.end());
 /// The entry that points to the page map.
 pub(crate) const ROOT: Slot<u64> = Slot::at(PHASE.end());
-/// Rises whenever a mapping is taken away.
-pub(crate) const GENERATION: Slot<u64> = Slot::at(ROOT.end());
+/// Rises whenever a page or a right is taken away.
+const GENERATION: Slot<u64> = Slot::at(ROOT.end());
 /// The threads inside, `CLOSED` and `PAUSED`.
 const ACTIVITY: Slot<u64> = Slot::at(GENERATION.end());
 /// How many pages of its range are in the EPC, and how many outside.
@@ -94,6 +93,12 @@ impl<'a> Enclave<'a> {
         self.secs.get(SHAPE).settings.resident != 0
     }
 
+    /// The offset of `address` in the enclave's range, if it lies there.
+    #[inline]
+    pub fn offset(self, address: u64) -> Option<u64> {
+        Some(address.wrapping_sub(self.secs.get(BASE))).filter(|&at| at < self.secs.get(SIZE))
+    }
+
     pub fn threads_inside(self) -> u64 {
         self.secs.word(ACTIVITY).load(Relaxed) & !(CLOSED | PAUSED)
     }
@@ -112,6 +117,12 @@ impl<'a> Enclave<'a> {
         let activity = self.secs.word(ACTIVITY);
         let closed = activity.fetch_update(Acquire, Relaxed, close);
         closed.ok().map(|_| Closed(activity))
+    }
+
+    /// Whoever reads a generation also sees every change that led to it.
+    #[inline]
+    pub fn generation(self) -> u64 {
+        self.secs.word(GENERATION).load(Acquire)
     }
 
     /// Each CPU compares the generation as it enters, and then drops its translations.
@@ -160,8 +171,7 @@ impl<'a> Locked<'a> {
 
     /// The offset of the page at `address`.
     pub fn page_offset(&self, address: u64) -> Result<u64, Failure> {
-        let offset = self.secs.get(SHAPE).offset(address);
-        offset
+        self.offset(address)
             .filter(|offset| offset.is_multiple_of(PAGE))
             .ok_or(Failure::INVALID)
     }

@@ -117,7 +117,7 @@ impl State {
         Self(sealed | owner)
     }
 
-    const fn idle(self) -> Self {
+    pub const fn idle(self) -> Self {
         self.without(Self::BUSY)
     }
 }

@@ -4,37 +4,30 @@ use core::mem::offset_of;
 use core::sync::atomic::Ordering::Relaxed;
 
 use motte_abi::leaf;
-use motte_abi::settings::HostMemory;
 use motte_abi::sgx::{ExInfo, GprSgx, Gprs, Secs};
-use motte_abi::x86::{Exception, Registers, SegmentBases, is_canonical, rflags, vector};
+use motte_abi::x86::{Exception, Registers, SegmentBases, rflags, vector};
 
 use crate::enclave::IDENTITY;
 use crate::epc::{PAGE, Slot};
 use crate::require;
-use crate::thread::{ASYNCHRONOUS_EXITS, GPR_OFFSET, SSA_COUNTS, Thread};
+use crate::thread::{ASYNCHRONOUS_EXITS, GPR_OFFSET, Thread};
 
-impl Thread<'_> {
+impl Thread<'_, '_> {
     /// Turns the enclave's registers into the application's. The caller then drops the thread.
     #[inline(always)]
     pub fn eexit(&self, registers: &mut Registers) -> Result<(), Exception> {
         let gprs = &mut registers.gprs;
-        match self.settings.host_memory {
-            HostMemory::Shared => {
-                require(
-                    is_canonical(gprs.rbx, self.linear_address_bits),
-                    Exception::GP,
-                )?;
-                registers.rip = gprs.rbx;
-                let flags =
-                    registers.rflags & self.shared_flags | self.caller_flags & !self.shared_flags;
-                registers.rflags = flags & !rflags::RF;
-            }
-            HostMemory::Buffer => {
-                let caller = self.seat.tcs.get(self.caller_slot());
-                (registers.rip, registers.rflags) = (caller.rip, caller.rflags);
-                (gprs.rsp, gprs.rbp, gprs.rbx) = (caller.rsp, caller.rbp, caller.rbx);
-                [gprs.r12, gprs.r13, gprs.r14, gprs.r15] = caller.r12_to_r15;
-            }
+        if self.has_buffer {
+            let caller = self.seat.tcs.get(self.caller_slot());
+            (registers.rip, registers.rflags) = (caller.rip, caller.rflags);
+            (gprs.rsp, gprs.rbp, gprs.rbx) = (caller.rsp, caller.rbp, caller.rbx);
+            [gprs.r12, gprs.r13, gprs.r14, gprs.r15] = caller.r12_to_r15;
+        } else {
+            require(self.canonical.contains([gprs.rbx]), Exception::GP)?;
+            registers.rip = gprs.rbx;
+            let flags =
+                registers.rflags & self.shared_flags | self.caller_flags & !self.shared_flags;
+            registers.rflags = flags & !rflags::RF;
         }
         gprs.rcx = self.aep;
         Ok(())
@@ -64,17 +57,15 @@ impl Thread<'_> {
         };
         self.gpr_page.set(Slot::at(GPR_OFFSET), &saved);
         let tcs = self.seat.tcs;
-        let [_, nssa] = tcs.get(SSA_COUNTS);
-        tcs.set(SSA_COUNTS, &[self.cssa + 1, nssa]);
+        self.set_cssa(self.cssa + 1);
         tcs.word(ASYNCHRONOUS_EXITS).fetch_add(1, Relaxed);
 
-        let (rsp, rbp) = match self.settings.host_memory {
-            HostMemory::Shared => (ursp, urbp),
+        let (rsp, rbp) = if self.has_buffer {
             // The enclave can write its SSA, so that must not choose the application's stack.
-            HostMemory::Buffer => {
-                let caller = tcs.get(self.caller_slot());
-                (caller.rsp, caller.rbp)
-            }
+            let caller = tcs.get(self.caller_slot());
+            (caller.rsp, caller.rbp)
+        } else {
+            (ursp, urbp)
         };
         let (rax, rbx, rcx) = (leaf::ERESUME.into(), tcs.linear_address(), self.aep);
         registers.gprs = Gprs {

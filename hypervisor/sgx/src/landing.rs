@@ -1,8 +1,8 @@
 //! Exceptions that go straight back to the enclave, with no asynchronous exit.
 
 use motte_abi::leaf::{FaultRecord, OWNABLE_EXCEPTIONS, PF_SGX};
-use motte_abi::sgx::GprSgx;
-use motte_abi::x86::{Access, Exception, Registers, rflags, vector};
+use motte_abi::sgx::{GprSgx, Rights};
+use motte_abi::x86::{Exception, Registers, rflags, vector};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::epc::{PAGE, Slot};
@@ -27,7 +27,7 @@ pub enum Origin {
     Leaf,
 }
 
-impl Thread<'_> {
+impl Thread<'_, '_> {
     /// [`LAND_EXCEPTIONS`](motte_abi::leaf::LAND_EXCEPTIONS).
     pub fn land_exceptions(&self, registers: &Registers, fs_base: u64) -> Result<(), Exception> {
         let landing = Landing {
@@ -38,8 +38,8 @@ impl Thread<'_> {
         };
         require(
             landing.vectors & !u64::from(OWNABLE_EXCEPTIONS) == 0
-                && self.shape.offset(landing.rip).is_some()
-                && self.shape.offset(landing.record).is_some()
+                && self.contains(landing.rip)
+                && self.contains(landing.record)
                 && landing.record.is_multiple_of(8)
                 && landing.record % PAGE <= PAGE - size_of::<FaultRecord>() as u64,
             Exception::GP,
@@ -64,10 +64,8 @@ impl Thread<'_> {
             return None;
         }
         (fs_base == landing.fs_base).then_some(())?;
-        let enclave = self.seat.enclave;
-        let page = enclave
-            .accessible(&self.shape, landing.record, Access::Write)
-            .ok()?;
+        let page = self.record_page.page(&self.seat.enclave, landing.record)?;
+        (page.state().granted().contains(Rights::WRITE)).then_some(())?;
         let slot = || Slot::<FaultRecord>::at((landing.record % PAGE) as usize);
         // Otherwise a fault of the landing code would overwrite the first, and repeat for ever.
         (page.get(slot()).exit_info == 0).then_some(())?;
@@ -89,7 +87,7 @@ impl Thread<'_> {
     fn is_for_linux(&self, exception: Exception, origin: Origin) -> bool {
         let is_missing = exception.error_code & PF_SGX == 0;
         exception.vector == vector::PF
-            && (self.shape.offset(exception.address).is_none()
-                || is_missing && (origin == Origin::Leaf || !self.settings.resident))
+            && (!self.contains(exception.address)
+                || is_missing && (origin == Origin::Leaf || !self.is_resident))
     }
 }

@@ -24,8 +24,10 @@ mod modify;
 mod operands;
 mod page_map;
 mod paging;
+mod pass;
 mod remove;
 mod requests;
+mod seat;
 mod signature;
 mod thread;
 
@@ -44,6 +46,7 @@ pub use keys::{Identity, Keys, RootKey, SECURITY_VERSION};
 pub use landing::Origin;
 pub use measure::Compress;
 pub use paging::PagingKey;
+pub use pass::Pass;
 pub use requests::Host;
 pub use thread::Thread;
 

@@ -17,7 +17,7 @@ pub(crate) fn conclude(registers: &mut Registers, result: Result<(), ErrorCode>)
     registers.rflags = registers.rflags & !rflags::STATUS | flags;
 }
 
-impl<'a> Thread<'a> {
+impl<'a> Thread<'_, 'a> {
     /// An operand is aligned to its own size or more, so it lies within one page.
     pub(crate) fn operand<T>(
         &self,
@@ -26,7 +26,7 @@ impl<'a> Thread<'a> {
         access: Access,
     ) -> Result<(EpcPage<'a>, Slot<T>), Exception> {
         require(address.is_multiple_of(alignment), Exception::GP)?;
-        let page = self.seat.enclave.accessible(&self.shape, address, access)?;
+        let page = self.seat.enclave.accessible(address, access)?;
         Ok((page, Slot::at((address % PAGE) as usize)))
     }
 

@@ -13,7 +13,7 @@ use motte_abi::x86::FRAME_MASK;
 
 use crate::atomic::AtomicU64;
 use crate::enclave::{
-    CHILDREN, Enclave, GRANTS, Locked, ROOT, SHAPE, SPARE_COUNT, SPARE_HEAD, TABLES,
+    BASE, CHILDREN, Enclave, GRANTS, Locked, ROOT, SPARE_COUNT, SPARE_HEAD, TABLES,
 };
 use crate::epc::{EpcPage, Kind, State};
 use crate::{Failure, require};
@@ -68,8 +68,7 @@ impl<'a> Enclave<'a> {
     }
 
     fn leaf_of(self, page: EpcPage) -> &'a AtomicU64 {
-        self.walk(page.linear_address() - self.secs.get(SHAPE).base)
-            .0
+        self.walk(page.linear_address() - self.secs.get(BASE)).0
     }
 
     /// Ends the `hold` of a page with a new state. If that grants less, the caller deals with
@@ -123,7 +122,7 @@ impl<'a> Locked<'a> {
 
     /// Makes a claimed and filled page the enclave's. Threads can find it once it is mapped.
     pub fn adopt(&self, page: EpcPage, state: State, offset: u64) {
-        page.assign(state, self.secs.get(SHAPE).base + offset);
+        page.assign(state, self.secs.get(BASE) + offset);
         self.map(offset, page.physical, state.granted());
         self.secs.word(CHILDREN).fetch_add(1, Relaxed);
     }

@@ -1,26 +1,26 @@
 //! A thread inside an enclave, and what the monitor keeps for it in its TCS page.
 
 use core::mem::offset_of;
+use core::ops::{Deref, Range};
 use core::sync::atomic::Ordering::Relaxed;
 
 use motte_abi::PAGE_SIZE;
 use motte_abi::leaf::Gate;
-use motte_abi::settings::Settings;
 use motte_abi::sgx::{GprSgx, Rights, Tcs};
-use motte_abi::x86::{Access, Exception, FRAME_MASK, SegmentBases, page_fault};
+use motte_abi::x86::{Access, Exception, SegmentBases};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::atomic::{AtomicU64, Frame};
-use crate::enclave::{Enclave, GENERATION, ROOT, Shape};
-use crate::epc::{EpcPage, PAGE, Slot, State};
+use crate::epc::{PAGE, Slot};
 use crate::landing::Landing;
+use crate::pass::Pass;
 
 pub(crate) const TCS: Slot<Tcs> = Slot::at(0);
 /// CSSA in the low half, NSSA in the high half.
 pub(crate) const SSA_COUNTS: Slot<[u32; 2]> = Slot::at(offset_of!(Tcs, cssa));
 pub(crate) const ASYNCHRONOUS_EXITS: Slot<u64> = Slot::at(TCS.end());
 pub(crate) const LANDING: Slot<Landing> = Slot::at(ASYNCHRONOUS_EXITS.end());
-const THREAD_NOTES: core::ops::Range<usize> = LANDING.end()..1024;
+const THREAD_NOTES: Range<usize> = LANDING.end()..1024;
 
 /// How deep exceptions can nest with `buffer` host memory, which needs a record of the
 /// monitor's own beside each SSA frame.
@@ -42,90 +42,42 @@ pub(crate) struct Caller {
     pub r12_to_r15: [u64; 4],
 }
 
-/// A busy TCS, counted among its enclave's threads until it is dropped.
-pub(crate) struct Seat<'a> {
-    pub enclave: Enclave<'a>,
-    pub tcs: EpcPage<'a>,
-}
-
-impl Drop for Seat<'_> {
-    fn drop(&mut self) {
-        self.enclave.dismiss();
-        self.tcs.let_go();
-    }
-}
-
 /// A CPU in enclave mode. While it exists, the enclave loses no page.
-pub struct Thread<'a> {
-    pub(crate) seat: Seat<'a>,
-    pub(crate) xsave_page: EpcPage<'a>,
-    pub(crate) gpr_page: EpcPage<'a>,
-    /// The index of the current SSA frame.
-    pub(crate) cssa: u32,
+pub struct Thread<'p, 'a> {
+    /// The thread has taken its seat.
+    pub(crate) pass: &'p Pass<'a>,
     pub(crate) aep: u64,
     pub(crate) caller_flags: u64,
-    /// The flags that pass between the enclave and its caller.
-    pub(crate) shared_flags: u64,
-    pub(crate) linear_address_bits: u32,
-    pub shape: Shape,
-    pub settings: Settings,
     /// What the thread starts with.
     pub bases: SegmentBases,
 }
 
-impl<'a> Enclave<'a> {
-    /// The page at `address`, which is in the enclave's range, if it allows `access`.
-    #[inline(always)]
-    pub fn accessible(
-        self,
-        shape: &Shape,
-        address: u64,
-        access: Access,
-    ) -> Result<EpcPage<'a>, Exception> {
-        let page = self.present(shape, address, access)?;
-        let state = page.state();
-        if state.granted().contains(access.needs()) {
-            Ok(page)
-        } else {
-            Err(refusal(state, address, access))
-        }
-    }
+impl<'a> Deref for Thread<'_, 'a> {
+    type Target = Pass<'a>;
 
-    /// The page at `address`, whatever it allows.
     #[inline(always)]
-    pub fn present(
-        self,
-        shape: &Shape,
-        address: u64,
-        access: Access,
-    ) -> Result<EpcPage<'a>, Exception> {
-        let offset = shape.offset(address).ok_or(Exception::GP)?;
-        self.page_at(offset)
-            .ok_or(Exception::page_fault(address, access, 0))
+    fn deref(&self) -> &Pass<'a> {
+        self.pass
     }
 }
 
-/// As on SGX, the process's mapping objects before the EPCM does.
-#[cold]
-fn refusal(state: State, address: u64, access: Access) -> Exception {
-    match state.withheld() {
-        withheld if withheld.is_all() => Exception::page_fault(address, access, 0),
-        withheld if withheld.contains(access.needs()) => {
-            Exception::page_fault(address, access, page_fault::PRESENT)
-        }
-        _ => Exception::refused_by_sgx(address, access),
+impl Drop for Thread<'_, '_> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        self.seat.leave();
     }
 }
 
-impl<'a> Thread<'a> {
-    /// The physical address of the page map's top table.
-    pub fn page_map(&self) -> u64 {
-        self.seat.enclave.secs.get(ROOT) & FRAME_MASK
+impl<'a> Thread<'_, 'a> {
+    /// Whether `address` lies in the enclave's range.
+    #[inline]
+    pub fn contains(&self, address: u64) -> bool {
+        self.seat.enclave.offset(address).is_some()
     }
 
-    /// Translations made under an earlier generation must not be used.
-    pub fn generation(&self) -> u64 {
-        self.seat.enclave.secs.get(GENERATION)
+    pub(crate) fn set_cssa(&self, cssa: u32) {
+        let [_, nssa] = self.seat.tcs.get(SSA_COUNTS);
+        self.seat.tcs.set(SSA_COUNTS, &[cssa, nssa]);
     }
 
     pub fn asynchronous_exits(&self) -> u64 {
@@ -134,37 +86,38 @@ impl<'a> Thread<'a> {
 
     /// Where the vector state goes on an asynchronous exit.
     pub fn xsave_area(&self) -> &'a Frame {
-        self.xsave_page.frame
+        self.xsave_area
     }
 
     /// The exception for an access in the enclave's range, or `None` if the page allows it.
     pub fn explain_fault(&self, address: u64, access: Access) -> Option<Exception> {
-        let allowed = self.seat.enclave.accessible(&self.shape, address, access);
-        allowed.err()
+        self.seat.enclave.accessible(address, access).err()
     }
 
-    /// Whether a gate starts at `address`, and ends in the same page.
-    #[inline(never)]
-    pub fn is_at_gate(&self, address: u64) -> bool {
-        let enclave = self.seat.enclave;
-        let Ok(page) = enclave.accessible(&self.shape, address, Access::Fetch) else {
+    /// Whether the instruction that the CPU has fetched at `address` is ENCLU, within one page.
+    #[inline(always)]
+    pub fn is_at_enclu(&self, address: u64) -> bool {
+        let Some(page) = self.gate_page.page(&self.seat.enclave, address) else {
             return false;
         };
-        let at = (address % PAGE) as usize;
-        let word = |index| {
-            page.frame
-                .get(index)
-                .map_or(0, |word: &AtomicU64| word.load(Relaxed))
-        };
-        // No gate has a byte of zero.
-        let bytes = (u128::from(word(at / 8 + 1)) << 64 | u128::from(word(at / 8))) >> (at % 8 * 8);
-        let [first, second, third, ..] = bytes.to_le_bytes();
-        Gate::from_opcode([first, second, third]).is_some()
+        let (index, skipped) = ((address % PAGE / 8) as usize, address % 8 * 8);
+        let mut bytes = page.frame[index].load(Relaxed) >> skipped;
+        if skipped > 40 {
+            core::hint::cold_path();
+            let next = page
+                .frame
+                .get(index + 1)
+                .map_or(0, |word| word.load(Relaxed));
+            bytes |= next << (64 - skipped);
+        }
+        // It has no byte of zero, so the end of the page cannot pass for part of it.
+        let [first, second, third] = Gate::ENCLU;
+        bytes as u32 & 0xff_ffff == u32::from_le_bytes([first, second, third, 0])
     }
 
     /// A byte of the enclave's code.
     pub fn code_byte(&self, address: u64) -> Option<u8> {
-        let page = self.seat.enclave.page_at(self.shape.offset(address)?)?;
+        let page = self.seat.enclave.present(address, Access::Fetch).ok()?;
         let word = page.get::<u64>(Slot::at((address % PAGE) as usize & !7));
         page.state()
             .rights()
@@ -172,16 +125,15 @@ impl<'a> Thread<'a> {
             .then(|| word.to_le_bytes()[address as usize % 8])
     }
 
-    /// What the monitor noted for this TCS; zero at first. The enclave cannot reach it.
-    pub fn note<T: FromBytes + IntoBytes>(&self) -> T {
-        self.seat.tcs.get(Self::note_slot())
+    /// Words for the monitor's own use; zero at first. The enclave cannot reach them.
+    #[inline(always)]
+    pub fn notes<const N: usize>(&self) -> &'a [AtomicU64; N] {
+        const { assert!(THREAD_NOTES.start + N * 8 <= THREAD_NOTES.end) };
+        let notes = self.seat.tcs.frame[THREAD_NOTES.start / 8..].first_chunk();
+        notes.expect("they lie within the page")
     }
 
-    pub fn set_note<T: IntoBytes + Immutable>(&self, note: &T) {
-        self.seat.tcs.set(Self::note_slot(), note);
-    }
-
-    /// Like [`Self::note`], for the current SSA frame. Only with `buffer` host memory.
+    /// What the monitor noted for the current SSA frame. Only with `buffer` host memory.
     pub fn frame_note<T: FromBytes + IntoBytes>(&self) -> T {
         self.seat.tcs.get(self.frame_note_slot())
     }
@@ -190,13 +142,10 @@ impl<'a> Thread<'a> {
         self.seat.tcs.set(self.frame_note_slot(), note);
     }
 
+    #[inline(always)]
     pub(crate) fn caller_slot(&self) -> Slot<Caller> {
+        assert!(self.cssa < MAX_RECORDS);
         Slot::at(THREAD_NOTES.end + self.cssa as usize * RECORD_SIZE)
-    }
-
-    fn note_slot<T>() -> Slot<T> {
-        const { assert!(THREAD_NOTES.start + size_of::<T>() <= THREAD_NOTES.end) };
-        Slot::at(THREAD_NOTES.start)
     }
 
     fn frame_note_slot<T>(&self) -> Slot<T> {

@@ -1,25 +1,24 @@
 //! One CPU's VMCBs, and the switches between them.
 
-use core::arch::{asm, naked_asm};
+use core::arch::asm;
 use core::sync::atomic::Ordering::Relaxed;
 
 use motte_abi::launch::Refusal;
-use motte_abi::sgx::Gprs;
 use motte_abi::x86::{Exception, Registers, SegmentBases, vector};
 use zerocopy::FromZeros;
 
-use super::vmcb::{NESTED_PAGING, V_INTR_MASKING, Vmcb, event, exit, intercepts};
+use super::switch::Guest;
+use super::vmcb::{NESTED_PAGING, V_INTR_MASKING, event, exit, intercepts};
 use super::{
     EFER_SVME, FEATURE_LEAF, PRIMARY_ASID, VM_CR, VM_CR_LOCK, VM_CR_R_INIT, VM_CR_SVMDIS,
-    VM_HSAVE_PA, asid, tlb_control,
+    VM_HSAVE_PA, asid,
 };
-use crate::arena::{Arena, physical};
-use crate::backend::{
-    Backend, Context, Exit, GuestMemory, Interrupted, Privileged, Segment, Setup,
-};
-use crate::host::{Host, USER_CS, USER_SS};
+use crate::arena::Arena;
+use crate::backend::{Backend, Context, Exit, GuestMemory, Segment, Setup};
+use crate::host::Host;
 use crate::linux::LinuxState;
-use crate::x86::{self, TablePointer, bit, cpuid, cr0, efer, load_gprs, msr, store_gprs};
+use crate::privileged::{Interrupted, Notes, System};
+use crate::x86::{self, TablePointer, bit, cpuid, cr0, efer, msr};
 use crate::{events, failure};
 
 /// Nobody below the monitor may virtualize, or drop dirty cache lines.
@@ -66,11 +65,10 @@ const SPEC_CTRL: u32 = 0x48;
 const XSS: u32 = 0xda0;
 
 pub struct Guests {
-    primary: &'static mut Vmcb,
-    enclave: &'static mut Vmcb,
-    /// The host's FS, GS, TR, LDTR and system-call MSRs, which VMRUN does not switch. They are
-    /// in force whenever the monitor runs, so that its handlers never use a guest's TSS.
-    host_extras: &'static mut Vmcb,
+    primary: Guest,
+    enclave: Guest,
+    /// In force whenever the monitor runs, so that its handlers never use a guest's TSS.
+    host_extras: Guest,
     host_save_area: u64,
     host: Option<&'static Host>,
     guest_root: u64,
@@ -123,71 +121,9 @@ fn pointer(table: Segment) -> TablePointer {
     }
 }
 
-/// # Safety
-/// SVM is on, and the monitor can run on with the VMCB's extras until the next `vmload`.
-#[inline]
-unsafe fn vmload(vmcb: &Vmcb) {
-    // SAFETY: the caller's promise.
-    unsafe { asm!("vmload rax", in("rax") physical(vmcb), options(nostack, preserves_flags)) };
-}
-
-/// # Safety
-/// SVM is on.
-#[inline]
-unsafe fn vmsave(vmcb: &mut Vmcb) {
-    // SAFETY: it writes only the VMCB.
-    unsafe { asm!("vmsave rax", in("rax") physical(vmcb), options(nostack, preserves_flags)) };
-}
-
-/// Runs the guest with the host's IF set, which lets interrupts end an enclave's turn. GIF
-/// keeps them from the monitor. STI comes early, or its shadow would reach into the guest.
-#[unsafe(naked)]
-unsafe extern "sysv64" fn vmrun(gprs: *mut Gprs, vmcb: u64) {
-    naked_asm!(
-        "sti",
-        "push rbx; push rbp; push r12; push r13; push r14; push r15; push rdi",
-        "mov rax, rsi",
-        load_gprs!(),
-        "vmrun rax",
-        "pop rax",
-        store_gprs!(),
-        "pop r15; pop r14; pop r13; pop r12; pop rbp; pop rbx",
-        "cli",
-        "ret",
-    )
-}
-
-/// # Safety
-/// SVM is on, GIF is clear, and the VMCB confines its guest.
-#[inline(always)]
-unsafe fn run(vmcb: &mut Vmcb, registers: &mut Registers) -> Exit {
-    let gprs = &mut registers.gprs;
-    (vmcb.rax, vmcb.rsp, vmcb.rip, vmcb.rflags) =
-        (gprs.rax, gprs.rsp, registers.rip, registers.rflags);
-    // An injected #BP pushes this as its return address.
-    vmcb.next_rip = registers.rip;
-    // SAFETY: the caller's promise.
-    unsafe { vmrun(gprs, physical(vmcb)) };
-    (gprs.rax, gprs.rsp, registers.rip, registers.rflags) =
-        (vmcb.rax, vmcb.rsp, vmcb.rip, vmcb.rflags);
-    // It may be a secret, and no other CPU could wipe it here.
-    vmcb.rax = 0;
-    if vmcb.exit_code as u32 == exit::VMMCALL {
-        Exit::Hypercall
-    } else {
-        decode(vmcb)
-    }
-}
-
-/// Out of line, so that the way of a call stays short.
-#[inline(never)]
-fn decode(vmcb: &Vmcb) -> Exit {
-    vmcb.exit()
-}
-
 impl Guests {
     pub fn new(arena: &mut Arena, setup: &Setup) -> Result<Self, Refusal> {
-        let primary = arena.place(Vmcb::new_zeroed())?;
+        let mut primary = Guest::new(arena)?;
         primary.intercept(ALWAYS);
         primary.intercept_exceptions = 1 << vector::UD | 1 << vector::SX;
         primary.msr_map = msr_map(arena, setup)?;
@@ -196,7 +132,7 @@ impl Guests {
         primary.nested_control = NESTED_PAGING;
         primary.nested_root = setup.primary_root;
 
-        let enclave = arena.place(Vmcb::new_zeroed())?;
+        let mut enclave = Guest::new(arena)?;
         let deny_all = arena.frames(3, u64::MAX)?.base;
         (enclave.io_map, enclave.msr_map) = (deny_all, deny_all);
         enclave.intercept_cr_reads = 1 << 8;
@@ -212,7 +148,7 @@ impl Guests {
         Ok(Self {
             primary,
             enclave,
-            host_extras: arena.place(Vmcb::new_zeroed())?,
+            host_extras: Guest::new(arena)?,
             host_save_area: arena.frames(1, 0)?.base,
             host: None,
             guest_root: setup.guest_root,
@@ -225,15 +161,46 @@ impl Guests {
         })
     }
 
-    /// Puts the enclave's VMCB in the state of `thread` and `frame`, with nothing of the last.
-    fn load(&mut self, intercepts: u64, thread: &Privileged, frame: &Interrupted) {
+    /// With `load_frame`, this leaves nothing of the last thread in the enclave's VMCB.
+    #[inline(always)]
+    fn load_system(&mut self, intercepts: u64, owned_exceptions: u32, system: System) {
         let vmcb = &mut *self.enclave;
         vmcb.intercept(intercepts);
-        vmcb.intercept_exceptions = !(thread.owned_exceptions as u32);
-        (vmcb.cr3, vmcb.kernel_gs_base) = (thread.cr3, thread.kernel_gs_base);
-        (vmcb.gdt, vmcb.idt, vmcb.ldt, vmcb.tr) = (thread.gdt, thread.idt, thread.ldt, thread.tr);
+        vmcb.intercept_exceptions = !owned_exceptions;
+        (vmcb.cr3, vmcb.kernel_gs_base) = (system.cr3, system.kernel_gs_base);
+        (vmcb.gdt, vmcb.idt, vmcb.ldt, vmcb.tr) = (system.gdt, system.idt, system.ldt, system.tr);
+    }
+
+    #[inline(always)]
+    fn load_frame(&mut self, frame: &Interrupted) {
+        let vmcb = &mut *self.enclave;
         (vmcb.cs, vmcb.ss, vmcb.cpl) = (frame.cs, frame.ss, frame.ss.ring());
         vmcb.set_cr2(frame.cr2);
+    }
+
+    #[inline(never)]
+    fn become_user(&mut self) {
+        self.load_system(USER, 0, System::bare(self.guest_root));
+        self.load_frame(&Interrupted::USER);
+        self.is_user = true;
+    }
+
+    #[inline(never)]
+    fn become_privileged(&mut self, thread: Notes) {
+        self.load_system(PRIVILEGED, thread.owned_exceptions(), thread.system());
+        self.is_user = false;
+    }
+
+    /// For every exit of the primary VM but a hypercall, which cuts no event short.
+    #[inline(never)]
+    fn after_other_exit(&mut self) -> Exit {
+        if self.primary.exit_code as u32 == exit::INVALID {
+            failure::report(format_args!("VMRUN rejected the state of Linux"));
+        } else {
+            self.at_launch = None;
+        }
+        self.primary.injected_event = self.primary.event_to_repeat();
+        self.primary.exit()
     }
 }
 
@@ -254,9 +221,9 @@ impl Backend for Guests {
             asm!("clgi", options(nostack));
             x86::write_msr(VM_HSAVE_PA, self.host_save_area);
             x86::write_msr(VM_CR, x86::read_msr(VM_CR) | VM_CR_R_INIT);
-            vmsave(self.primary);
+            self.primary.save_extras();
             host.install(0);
-            vmsave(self.host_extras);
+            self.host_extras.save_extras();
         }
         if self.switches_spec_ctrl {
             self.primary.spec_ctrl = events::try_read_msr(SPEC_CTRL).unwrap_or(0);
@@ -296,7 +263,7 @@ impl Backend for Guests {
                 events::try_write_msr(SPEC_CTRL, vmcb.spec_ctrl);
             }
             linux.restore();
-            vmload(self.primary);
+            self.primary.load_extras();
             x86::write_msr(VM_CR, x86::read_msr(VM_CR) & !VM_CR_R_INIT);
             x86::write_msr(VM_HSAVE_PA, 0);
             asm!("stgi", options(nostack));
@@ -310,22 +277,19 @@ impl Backend for Guests {
         if let Some(host) = self.host.filter(|host| host.mailbox.take_nmi()) {
             host.apic.send_nmi_to_self();
         }
-        self.primary.tlb_control = tlb_control(flush, self.has_flush_by_asid);
+        self.primary.flush_first(flush, self.has_flush_by_asid);
         // SAFETY: the CPU was taken over, and the nested table hides the reserved region.
-        let exit = unsafe {
-            vmload(self.primary);
-            let exit = run(self.primary, registers);
-            vmsave(self.primary);
-            vmload(self.host_extras);
-            exit
-        };
-        if self.primary.exit_code as u32 == exit::INVALID {
-            failure::report(format_args!("VMRUN rejected the state of Linux"));
-        } else {
-            self.at_launch = None;
+        unsafe {
+            self.primary.load_extras();
+            self.primary.run(registers);
+            self.primary.save_extras();
+            self.host_extras.load_extras();
         }
-        self.primary.injected_event = self.primary.event_to_repeat();
-        exit
+        if self.primary.exit_code as u32 != exit::VMMCALL {
+            return self.after_other_exit();
+        }
+        (self.at_launch, self.primary.injected_event) = (None, 0);
+        Exit::Hypercall
     }
 
     fn primary(&self) -> Context {
@@ -340,9 +304,12 @@ impl Backend for Guests {
         self.primary.injected_event = event::VALID | u64::from(vector);
     }
 
-    fn retire(&mut self) -> Option<u64> {
-        let vmcb = &mut *self.primary;
-        vmcb.interrupt_shadow = 0;
+    fn retire(&mut self) {
+        self.primary.interrupt_shadow = 0;
+    }
+
+    fn instruction_length(&self) -> Option<u64> {
+        let vmcb = &*self.primary;
         vmcb.next_rip
             .checked_sub(vmcb.rip)
             .filter(|&length| self.has_next_rip && length != 0)
@@ -372,45 +339,54 @@ impl Backend for Guests {
     }
 
     fn load_user(&mut self, bases: SegmentBases) {
-        if !core::mem::replace(&mut self.is_user, true) {
-            let thread = Privileged {
-                cr3: self.guest_root,
-                ..Privileged::default()
-            };
-            self.load(
-                USER,
-                &thread,
-                &Interrupted {
-                    cr2: 0,
-                    cs: Segment::code(USER_CS),
-                    ss: Segment::stack(USER_SS),
-                },
-            );
-        }
-        (self.enclave.ds.selector, self.enclave.es.selector) = (0, 0);
         // SAFETY: the monitor uses neither base. Ring 3 can change no other extra to its gain,
         // so it runs with the host's, which saves a VMLOAD and a VMSAVE.
         unsafe {
             x86::write_fs_base(bases.fs);
             x86::write_gs_base(bases.gs);
         }
+        (self.enclave.ds.selector, self.enclave.es.selector) = (0, 0);
+        if !self.is_user {
+            self.become_user();
+        }
     }
 
-    fn load_privileged(&mut self, bases: SegmentBases, thread: &Privileged, frame: &Interrupted) {
-        self.is_user = false;
-        self.load(PRIVILEGED, thread, frame);
+    fn load_privileged(
+        &mut self,
+        bases: SegmentBases,
+        thread: Notes,
+        interrupted: Option<&Interrupted>,
+        was_last: bool,
+    ) {
+        match interrupted {
+            Some(frame) => self.load_frame(frame),
+            None => self.load_frame(&Interrupted::KERNEL),
+        }
         let (vmcb, based) = (&mut *self.enclave, |base| Segment {
             base,
             ..Segment::default()
         });
         (vmcb.ds, vmcb.es, vmcb.fs, vmcb.gs) =
             (based(0), based(0), based(bases.fs), based(bases.gs));
+        if self.is_user || !was_last {
+            self.become_privileged(thread);
+        }
     }
 
-    fn save_privileged(&self, thread: &mut Privileged) -> Interrupted {
+    fn save_privileged(&self, thread: Notes) {
         let vmcb = &*self.enclave;
-        (thread.cr3, thread.kernel_gs_base) = (vmcb.cr3, vmcb.kernel_gs_base);
-        (thread.gdt, thread.idt, thread.ldt, thread.tr) = (vmcb.gdt, vmcb.idt, vmcb.ldt, vmcb.tr);
+        thread.set_system(System {
+            cr3: vmcb.cr3,
+            kernel_gs_base: vmcb.kernel_gs_base,
+            gdt: vmcb.gdt,
+            idt: vmcb.idt,
+            ldt: vmcb.ldt,
+            tr: vmcb.tr,
+        });
+    }
+
+    fn interrupted(&self) -> Interrupted {
+        let vmcb = &*self.enclave;
         let attributes = vmcb.ss.attributes & !(3 << 5) | u16::from(vmcb.cpl) << 5;
         Interrupted {
             cr2: vmcb.cr2,
@@ -422,43 +398,41 @@ impl Backend for Guests {
         }
     }
 
-    fn run_enclave(
-        &mut self,
-        registers: &mut Registers,
-        memory: GuestMemory,
-        exception: Option<Exception>,
-    ) -> Exit {
-        let vmcb = &mut *self.enclave;
-        (vmcb.asid, vmcb.nested_root) = (asid(memory.tag), memory.nested_root);
-        vmcb.tlb_control = tlb_control(memory.flush, self.has_flush_by_asid);
-        (vmcb.injected_event, vmcb.interrupt_shadow) = (0, 0);
-        if let Some(exception) = exception {
-            vmcb.inject(exception);
-        }
+    fn reflect(&mut self, exception: Exception) {
+        self.enclave.inject(exception);
+    }
+
+    fn run_enclave(&mut self, registers: &mut Registers, memory: GuestMemory, flush: bool) -> Exit {
+        let guest = &mut self.enclave;
+        (guest.asid, guest.nested_root) = (asid(memory.tag), memory.nested_root);
+        guest.flush_first(flush, self.has_flush_by_asid);
         // SAFETY: the CPU was taken over, and a view's nested table holds only the enclave's
         // pages, the view's linear tables and Linux's memory.
         unsafe {
             if self.is_user {
-                return run(vmcb, registers);
+                guest.run(registers);
+            } else {
+                // XSAVES and XRSTORS have no intercept, and would reach Linux's supervisor state.
+                let xss = if self.has_xss { x86::read_msr(XSS) } else { 0 };
+                if xss != 0 {
+                    x86::write_msr(XSS, 0);
+                }
+                guest.load_extras();
+                guest.run(registers);
+                guest.save_extras();
+                self.host_extras.load_extras();
+                if xss != 0 {
+                    x86::write_msr(XSS, xss);
+                }
             }
-            // XSAVES and XRSTORS have no intercept, and would reach Linux's supervisor state.
-            let xss = if self.has_xss { x86::read_msr(XSS) } else { 0 };
-            if xss != 0 {
-                x86::write_msr(XSS, 0);
-            }
-            vmload(vmcb);
-            let exit = run(vmcb, registers);
-            vmsave(vmcb);
-            vmload(self.host_extras);
-            if xss != 0 {
-                x86::write_msr(XSS, xss);
-            }
-            exit
         }
+        (guest.injected_event, guest.interrupt_shadow) = (0, 0);
+        guest.exit()
     }
 
-    fn enclave(&self) -> Context {
-        self.enclave.context()
+    fn is_in_ring_0(&self) -> bool {
+        let context = self.enclave.context();
+        context.ring == 0 && context.is_64_bit
     }
 
     fn enclave_bases(&self) -> SegmentBases {

@@ -3,6 +3,7 @@
 //! The monitor runs with GIF clear, so interrupts, NMIs and INITs wait until a guest runs.
 
 mod guests;
+mod switch;
 mod vmcb;
 
 use motte_abi::launch::{Range, Refusal};
@@ -12,7 +13,7 @@ use motte_abi::sgx::Rights;
 use crate::arena::Arena;
 use crate::backend::{Backend, NestedFormat, Setup, Vendor};
 use crate::paging::{NO_EXECUTE, user_page};
-use crate::view::VIEWS;
+use crate::view::MIN_VIEWS;
 use crate::x86::{self, bit, cpuid, msr};
 
 const FEATURE_LEAF: u32 = 0x8000_000a;
@@ -29,7 +30,7 @@ const PRIMARY_ASID: u32 = 1;
 const FIRST_VIEW_ASID: u32 = 2;
 
 pub(crate) const fn asid(tag: u32) -> u32 {
-    FIRST_VIEW_ASID + tag
+    FIRST_VIEW_ASID.wrapping_add(tag)
 }
 
 /// The VMCB's TLB_CONTROL.
@@ -67,12 +68,16 @@ impl Vendor for Svm {
             Err(Refusal::VirtualizationInUse)
         } else if !bit(features.edx, 0) {
             Err(Refusal::NoNestedPaging)
-        } else if features.ebx < FIRST_VIEW_ASID + VIEWS as u32 {
+        } else if features.ebx < FIRST_VIEW_ASID + MIN_VIEWS as u32 {
             log::error!("the CPU has only {} ASIDs", features.ebx);
             Err(Refusal::MissingControl)
         } else {
             Ok(())
         }
+    }
+
+    fn tags(&self) -> u32 {
+        cpuid(FEATURE_LEAF, 0).ebx - FIRST_VIEW_ASID
     }
 
     /// Nested tables have the host's format and depth, and are walked as if from ring 3.

@@ -194,10 +194,18 @@ impl Vmcb {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn exit(&self) -> Exit {
         match self.exit_code as u32 {
             exit::VMMCALL => Exit::Hypercall,
+            _ => self.other_exit(),
+        }
+    }
+
+    /// Out of line, so that the way of a call stays short.
+    #[inline(never)]
+    fn other_exit(&self) -> Exit {
+        match self.exit_code as u32 {
             exit::INTR | exit::NMI => Exit::Interrupt,
             exit::CPUID => Exit::Cpuid,
             exit::MSR if self.exit_info1 == 0 => Exit::ReadMsr,

@@ -12,9 +12,12 @@ use super::*;
 use crate::enclave_mode::pcid_bits;
 use crate::paging::{DIRTY, LARGE, NO_EXECUTE, PRESENT, USER, WRITABLE, index};
 use crate::ram::Ram;
-use crate::{svm, vmx};
+use crate::{directory, svm, vmx};
 
 const CPUS: usize = 3;
+const VIEWS: usize = 4;
+/// One CPU has a tag for each view, and the others have too few.
+const TAGS: [u32; CPUS] = [4, 3, 2];
 /// More than a CPU has views, so that tags are used again and again.
 const ENCLAVES: usize = VIEWS + 3;
 const ENCLAVE_PAGES: u64 = 4;
@@ -53,13 +56,6 @@ fn frames(base: u64, count: usize) -> Frames {
     }
 }
 
-fn part(all: Frames, first: usize, count: usize) -> Frames {
-    Frames {
-        base: all.base + first as u64 * PAGE,
-        frames: &all.frames[first..][..count],
-    }
-}
-
 /// Spread out, so that a view can run out of tables.
 fn host_address(page: u64) -> u64 {
     0x1000_0000 + page * span(3) * 300
@@ -73,6 +69,7 @@ struct Thread {
 }
 
 struct Enclave {
+    version: Version,
     space: Space,
     map: Builder,
     pages: [Option<u64>; ENCLAVE_PAGES as usize],
@@ -140,7 +137,7 @@ impl World {
         let views: Vec<Frames> = (0..CPUS as u64)
             .map(|cpu| frames(0x6000_0000 + (cpu << 24), VIEWS * VIEW_FRAMES))
             .collect();
-        let mut primary = Builder::new(part(monitor, 1, 3), 4).unwrap();
+        let mut primary = Builder::new(monitor.part(1, 3), 4).unwrap();
         primary
             .map(0, 0, span(3), 3, user_page(Rights::all()))
             .unwrap();
@@ -149,7 +146,7 @@ impl World {
             size: linux.frames.len() as u64 * PAGE,
         };
         let process = |first| Process {
-            table: Builder::new(part(linux, first, 64), 4).unwrap(),
+            table: Builder::new(linux.part(first, 64), 4).unwrap(),
             pages: HashMap::new(),
         };
         let mut world = Self {
@@ -167,7 +164,7 @@ impl World {
             ram: unsafe { Ram::new(&[range], linux.frames.as_ptr() as u64 - linux.base) },
             sources: Sources {
                 epc,
-                host: Builder::new(part(monitor, 0, 1), 4).unwrap().tree,
+                host: Builder::new(monitor.part(0, 1), 4).unwrap().tree,
                 primary: primary.tree,
                 nested: NestedFormat {
                     levels: 4,
@@ -184,8 +181,9 @@ impl World {
             processes: [0, 64].map(process).into(),
             cpus: views
                 .iter()
-                .map(|&frames| Processor {
-                    views: Views::new(frames),
+                .zip(TAGS)
+                .map(|(&frames, tags)| Processor {
+                    views: Views::of(directory::tests::leak(VIEWS, Views::maker(frames, tags))),
                     tlb: HashMap::new(),
                 })
                 .collect(),
@@ -200,7 +198,7 @@ impl World {
     /// Its tables take the very frames of the enclave that was in this slot.
     fn create(&mut self, slot: usize) -> Enclave {
         let mut map =
-            Builder::new(part(self.sources.epc, slot * MAP_FRAMES, MAP_FRAMES), 3).unwrap();
+            Builder::new(self.sources.epc.part(slot * MAP_FRAMES, MAP_FRAMES), 3).unwrap();
         let pages = core::array::from_fn(|page| {
             let frame = self.free_epc.pop().unwrap();
             map.map_page(page as u64 * PAGE, frame, 1, user_page(READ_WRITE))
@@ -209,8 +207,6 @@ impl World {
         self.serial += 1;
         let mode = self.random.choice(Mode::ALL).copied().unwrap();
         let space = Space {
-            id: self.serial,
-            generation: 0,
             mode,
             page_map: map.tree.root,
             base: BASE,
@@ -225,6 +221,10 @@ impl World {
             buffer_size: if mode == Mode::Privileged { PAGE } else { 0 },
         };
         Enclave {
+            version: Version {
+                id: self.serial,
+                generation: 0,
+            },
             space,
             map,
             pages,
@@ -242,7 +242,7 @@ impl World {
         let (enclave, page) = (&mut self.enclaves[slot], self.random.u64(..ENCLAVE_PAGES));
         self.free_epc.extend(enclave.pages[page as usize].take());
         enclave.map.entry(page * PAGE, 1).unwrap().store(0, Relaxed);
-        enclave.space.generation += 1;
+        enclave.version.generation += 1;
     }
 
     /// Linux's own flush reaches no enclave's tag.
@@ -278,7 +278,7 @@ impl World {
             levels: 4,
             pkru: 0,
         };
-        let view = views.select(sources, &space, paging);
+        let view = views.select(enclave.version, paging, || (sources, space));
         let thread = &mut enclave.threads[self.random.usize(..2)];
         if space.mode == Mode::Privileged {
             self.serial += 1;
@@ -321,7 +321,8 @@ impl World {
                 if remaps {
                     tlb.remove(&(tag, address));
                 }
-                let nested = |address| walk(&self.memory, view.nested_root(), address, &Some);
+                let nested =
+                    |address| walk(&self.memory, view.for_guest().nested_root, address, &Some);
                 let walked = || match space.mode {
                     Mode::HostUser => walk(&self.memory, view.linear_root(), address, &Some),
                     Mode::Privileged => nested(WINDOW + thread.offset),
@@ -346,9 +347,9 @@ impl World {
             let reached = attempt(view).or_else(|| {
                 view.map_host_page(
                     sources,
-                    &space,
                     address,
                     paging.walk(&self.ram, address, access).ok()?,
+                    paging,
                 );
                 attempt(view)
             });
@@ -388,7 +389,7 @@ fn run(
         (_, Hardware::Vmx) => {
             assert!(vmx::vpid(view.tag) > 1, "the host's or Linux's VPID");
             (
-                Tag::VpidAndEptRoot(vmx::vpid(view.tag), view.nested_root()),
+                Tag::VpidAndEptRoot(vmx::vpid(view.tag), view.for_guest().nested_root),
                 flush,
             )
         }
@@ -442,7 +443,7 @@ fn nothing_is_flushed_while_nothing_changes() {
             assert_eq!(
                 world.cpus[0]
                     .views
-                    .select(&world.sources, &enclave.space, paging)
+                    .select(enclave.version, paging, || (&world.sources, enclave.space))
                     .take_flush(),
                 round == 0
             );
@@ -465,10 +466,12 @@ fn a_privileged_enclave_cannot_read_the_tables_of_a_views_last_user() {
         .for_each(|frame| crate::paging::fill(frame, last_users));
     let view = world.cpus[0]
         .views
-        .select(&world.sources, &space, Paging::default());
+        .select(world.enclaves[0].version, Paging::default(), || {
+            (&world.sources, space)
+        });
     let tables = (0..LINEAR_FRAMES as u64).map(|table| world.sources.guest_root() + table * PAGE);
     let reachable: Vec<_> = tables
-        .filter_map(|table| walk(&world.memory, view.nested_root(), table, &Some))
+        .filter_map(|table| walk(&world.memory, view.for_guest().nested_root, table, &Some))
         .collect();
     assert!(!reachable.is_empty());
     for mapping in reachable {

@@ -4,7 +4,8 @@ use motte_abi::x86::SegmentBases;
 
 use super::CR4_VMXE;
 use super::vmcs::{Register, Vmcs, field};
-use crate::backend::{Interrupted, Privileged, Segment};
+use crate::backend::Segment;
+use crate::privileged::{Interrupted, System};
 use crate::x86::cr0;
 
 const DATA_SEGMENTS: [Register; 4] = [Register::Ds, Register::Es, Register::Fs, Register::Gs];
@@ -21,20 +22,25 @@ pub fn fix_control_registers(vmcs: Vmcs, cr4: u64) {
     ]);
 }
 
-/// Puts the VMCS in the state of `thread` and `frame`, with nothing of the last.
-pub fn load(vmcs: Vmcs, secondary_controls: u32, thread: &Privileged, frame: &Interrupted) {
-    let exceptions = !(thread.owned_exceptions as u32);
+/// Puts the VMCS in the state of `system` and `frame`, with nothing of the last.
+pub fn load(
+    vmcs: Vmcs,
+    secondary_controls: u32,
+    owned_exceptions: u32,
+    system: &System,
+    frame: &Interrupted,
+) {
     vmcs.write_all(&[
         (field::SECONDARY_CONTROLS, secondary_controls.into()),
-        (field::EXCEPTION_BITMAP, exceptions.into()),
-        (field::CR3, thread.cr3),
-        (field::GDT_BASE, thread.gdt.base),
-        (field::GDT_LIMIT, thread.gdt.limit.into()),
-        (field::IDT_BASE, thread.idt.base),
-        (field::IDT_LIMIT, thread.idt.limit.into()),
+        (field::EXCEPTION_BITMAP, (!owned_exceptions).into()),
+        (field::CR3, system.cr3),
+        (field::GDT_BASE, system.gdt.base),
+        (field::GDT_LIMIT, system.gdt.limit.into()),
+        (field::IDT_BASE, system.idt.base),
+        (field::IDT_LIMIT, system.idt.limit.into()),
     ]);
-    vmcs.set_segment(Register::Ldt, thread.ldt);
-    vmcs.set_segment(Register::Tr, thread.tr);
+    vmcs.set_segment(Register::Ldt, system.ldt);
+    vmcs.set_segment(Register::Tr, system.tr);
     vmcs.set_segment(Register::Cs, frame.cs);
     vmcs.set_segment(Register::Ss, frame.ss);
     for register in DATA_SEGMENTS {
@@ -57,19 +63,18 @@ pub fn set_bases(vmcs: Vmcs, bases: SegmentBases) {
 }
 
 /// Reads back what [`load`] wrote, as far as a P-enclave can change it.
-pub fn save(vmcs: Vmcs, thread: &mut Privileged, cr2: u64) -> Interrupted {
+pub fn system(vmcs: Vmcs, kernel_gs_base: u64) -> System {
     let table = |base, limit| Segment {
         base: vmcs.read(base),
         limit: vmcs.read(limit) as u32,
         ..Segment::default()
     };
-    thread.cr3 = vmcs.read(field::CR3);
-    thread.gdt = table(field::GDT_BASE, field::GDT_LIMIT);
-    thread.idt = table(field::IDT_BASE, field::IDT_LIMIT);
-    (thread.ldt, thread.tr) = (vmcs.segment(Register::Ldt), vmcs.segment(Register::Tr));
-    Interrupted {
-        cr2,
-        cs: vmcs.segment(Register::Cs),
-        ss: vmcs.segment(Register::Ss),
+    System {
+        cr3: vmcs.read(field::CR3),
+        kernel_gs_base,
+        gdt: table(field::GDT_BASE, field::GDT_LIMIT),
+        idt: table(field::IDT_BASE, field::IDT_LIMIT),
+        ldt: vmcs.segment(Register::Ldt),
+        tr: vmcs.segment(Register::Tr),
     }
 }

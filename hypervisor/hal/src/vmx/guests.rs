@@ -14,13 +14,12 @@ use super::{
     CR4_VMXE, FEATURE_CONTROL, LOCKED, VMX_OUTSIDE_SMX, enclave, ept_pointer, primary, vpid,
 };
 use crate::arena::Arena;
-use crate::backend::{
-    Backend, Context, Exit, GuestMemory, Interrupted, Privileged, Segment, Setup,
-};
+use crate::backend::{Backend, Context, Exit, GuestMemory, Setup};
 use crate::failure;
-use crate::host::{Host, USER_CS, USER_SS};
+use crate::host::Host;
 use crate::linux::LinuxState;
 use crate::paging::PAGE;
+use crate::privileged::{Interrupted, Notes, System};
 use crate::x86::{self, msr};
 
 /// Linux's values of the registers that VMX does not switch, while an enclave may change them.
@@ -238,10 +237,12 @@ impl Backend for Guests {
         }
     }
 
-    fn retire(&mut self) -> Option<u64> {
-        let vmcs = self.select(&self.primary);
-        primary::end_shadow(vmcs);
-        Some(vmcs.read(field::INSTRUCTION_LENGTH))
+    fn retire(&mut self) {
+        primary::end_shadow(self.select(&self.primary));
+    }
+
+    fn instruction_length(&self) -> Option<u64> {
+        Some(self.select(&self.primary).read(field::INSTRUCTION_LENGTH))
     }
 
     fn read_msr(&mut self, msr: u32) -> Option<Result<u64, Exception>> {
@@ -256,27 +257,26 @@ impl Backend for Guests {
     fn load_user(&mut self, bases: SegmentBases) {
         let vmcs = self.select(&self.enclave);
         if !core::mem::replace(&mut self.is_user, true) {
-            let thread = Privileged {
-                cr3: self.guest_root,
-                tr: Segment::NO_TASK,
-                ..Privileged::default()
-            };
-            let frame = Interrupted {
-                cr2: 0,
-                cs: Segment::code(USER_CS),
-                ss: Segment::stack(USER_SS),
-            };
             let controls = self.enclave.controls.secondary | DESCRIPTOR_TABLE_EXITING;
-            enclave::load(vmcs, controls, &thread, &frame);
+            let system = System::bare(self.guest_root);
+            enclave::load(vmcs, controls, 0, &system, &Interrupted::USER);
         }
         enclave::clear_selectors(vmcs);
         enclave::set_bases(vmcs, bases);
     }
 
-    fn load_privileged(&mut self, bases: SegmentBases, thread: &Privileged, frame: &Interrupted) {
+    fn load_privileged(
+        &mut self,
+        bases: SegmentBases,
+        thread: Notes,
+        interrupted: Option<&Interrupted>,
+        _was_last: bool,
+    ) {
         let vmcs = self.select(&self.enclave);
         self.is_user = false;
-        enclave::load(vmcs, self.enclave.controls.secondary, thread, frame);
+        let (system, frame) = (thread.system(), interrupted.unwrap_or(&Interrupted::KERNEL));
+        let controls = self.enclave.controls.secondary;
+        enclave::load(vmcs, controls, thread.owned_exceptions(), &system, frame);
         enclave::set_bases(vmcs, bases);
         self.lent.lend_fault_registers();
         self.lent
@@ -285,28 +285,43 @@ impl Backend for Guests {
         // SAFETY: the monitor uses neither register, and the base was read from this MSR.
         unsafe {
             x86::write_cr2(frame.cr2);
-            x86::write_msr(msr::KERNEL_GS_BASE, thread.kernel_gs_base);
+            x86::write_msr(msr::KERNEL_GS_BASE, system.kernel_gs_base);
         }
     }
 
-    fn save_privileged(&self, thread: &mut Privileged) -> Interrupted {
-        thread.kernel_gs_base = x86::read_msr(msr::KERNEL_GS_BASE);
-        enclave::save(self.select(&self.enclave), thread, x86::read_cr2())
+    fn save_privileged(&self, thread: Notes) {
+        let kernel_gs_base = x86::read_msr(msr::KERNEL_GS_BASE);
+        thread.set_system(enclave::system(self.select(&self.enclave), kernel_gs_base));
     }
 
-    fn run_enclave(
-        &mut self,
-        registers: &mut Registers,
-        memory: GuestMemory,
-        exception: Option<Exception>,
-    ) -> Exit {
+    fn interrupted(&self) -> Interrupted {
+        let vmcs = self.select(&self.enclave);
+        Interrupted {
+            cr2: x86::read_cr2(),
+            cs: vmcs.segment(Register::Cs),
+            ss: vmcs.segment(Register::Ss),
+        }
+    }
+
+    fn reflect(&mut self, exception: Exception) {
+        exits::inject(self.select(&self.enclave), exception);
+    }
+
+    fn run_enclave(&mut self, registers: &mut Registers, memory: GuestMemory, flush: bool) -> Exit {
         let (vmcs, mailbox) = (self.select(&self.enclave), &self.host().mailbox);
         let ept = ept_pointer(memory.nested_root, self.ept_levels);
         vmcs.write(field::EPT_POINTER, ept);
         vmcs.write(field::VPID, vpid(memory.tag).into());
-        if memory.flush {
+        if flush {
             vmcs.flush();
         }
+        // SAFETY: the VMCS is the enclave's, and a view's nested table holds only the enclave's
+        // pages, the view's linear tables and Linux's memory.
+        let reason = unsafe {
+            self.enclave
+                .run(vmcs, registers, mailbox, &mut self.owes_nmi)
+        };
+        let exit = exits::decode(vmcs, reason, registers, mailbox);
         // A rejected entry leaves its event behind, and any exit may leave the other two.
         for field in [
             field::ENTRY_EVENT,
@@ -315,20 +330,12 @@ impl Backend for Guests {
         ] {
             vmcs.write(field, 0);
         }
-        if let Some(exception) = exception {
-            exits::inject(vmcs, exception);
-        }
-        // SAFETY: the VMCS is the enclave's, and a view's nested table holds only the enclave's
-        // pages, the view's linear tables and Linux's memory.
-        let reason = unsafe {
-            self.enclave
-                .run(vmcs, registers, mailbox, &mut self.owes_nmi)
-        };
-        exits::decode(vmcs, reason, registers, mailbox)
+        exit
     }
 
-    fn enclave(&self) -> Context {
-        self.select(&self.enclave).context()
+    fn is_in_ring_0(&self) -> bool {
+        let context = self.select(&self.enclave).context();
+        context.ring == 0 && context.is_64_bit
     }
 
     fn enclave_bases(&self) -> SegmentBases {

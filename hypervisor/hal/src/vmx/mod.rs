@@ -19,6 +19,7 @@ use motte_abi::sgx::Rights;
 
 use crate::arena::Arena;
 use crate::backend::{Backend, NestedFormat, Setup, Vendor};
+use crate::view::MAX_VIEWS;
 use crate::x86::{self, bit, cpuid};
 use controls::Controls;
 use mtrr::{Mtrrs, WRITE_BACK};
@@ -95,6 +96,11 @@ impl Vendor for Vmx {
         } else {
             Controls::of_this_cpu().map(drop)
         }
+    }
+
+    /// There are 65,535 VPIDs.
+    fn tags(&self) -> u32 {
+        MAX_VIEWS as u32
     }
 
     /// Four levels reach 256 TiB, which is more than a Linux with four levels uses.

@@ -12,7 +12,7 @@ const NEW: u64 = BASE + SIZE / 2;
 const MISMATCH: u64 = ErrorCode::PageAttributesMismatch as u64;
 const NOT_MODIFIABLE: Failure = Failure::Sgx(ErrorCode::PageNotModifiable);
 
-type Leaf<'a> = fn(&Thread<'a>, &mut Registers) -> Result<Outcome, Exception>;
+type Leaf = fn(&Thread<'static, 'static>, &mut Registers) -> Result<Outcome, Exception>;
 
 fn info(page_type: PageType, rights: Rights, progress: u64) -> SecInfo {
     let mut info = SecInfo::new(page_type, rights);
@@ -29,10 +29,10 @@ fn modified(page_type: PageType) -> SecInfo {
 }
 
 /// Runs a leaf that takes a SECINFO and a page, and returns RAX.
-fn run<'a>(
+fn run(
     rig: &Rig,
-    enclave: &'a Enclave,
-    leaf: Leaf<'a>,
+    enclave: &Enclave,
+    leaf: Leaf,
     info: SecInfo,
     page: u64,
 ) -> Result<u64, Exception> {
@@ -108,18 +108,18 @@ fn linux_narrows_only_with_every_thread_out_and_only_the_enclave_widens() {
     let enclave = rig.running(&secs());
     let (address, page) = (SSA + PAGE, enclave.at(SSA + PAGE));
     let thread = enclave.enter();
-    let generation = thread.generation();
+    let generation = thread.generation;
     assert_eq!(rig.sgx.emodpr(page, Rights::READ), Err(ACTIVE));
     assert_eq!(rig.sgx.emodt(page, PageType::Trim), Err(ACTIVE));
     assert_eq!(rig.sgx.withhold(page, Rights::WRITE), Err(ACTIVE));
     rig.sgx.pause(enclave.secs, true).unwrap();
     drop(thread);
-    let entered = rig.sgx.eenter(enclave.at(TCS), XCR0, &mut caller());
+    let entered = rig.eenter(enclave.at(TCS), XCR0, &mut caller());
     assert_eq!(entered.err(), Some(Denied::Retry));
     assert_eq!(rig.sgx.emodpr(page, Rights::READ), Ok(()));
     assert_eq!(rig.sgx.emodpr(page, Rights::all()), Ok(()));
     rig.sgx.pause(enclave.secs, false).unwrap();
-    assert_ne!(enclave.enter().generation(), generation);
+    assert_ne!(enclave.enter().generation, generation);
     assert_eq!(fault(&enclave, address, Access::Write), Some(0x8007));
 
     let extend: Leaf = |thread, registers| thread.emodpe(registers);
@@ -156,7 +156,7 @@ fn a_new_tcs_is_entered_only_after_the_enclave_has_accepted_a_clean_one() {
     let enter = || {
         let mut registers = caller();
         registers.gprs.rbx = NEW;
-        rig.sgx.eenter(page, XCR0, &mut registers).is_ok()
+        rig.eenter(page, XCR0, &mut registers).is_ok()
     };
     assert!(!enter());
     assert_eq!(fault(&enclave, NEW, Access::Read), Some(0x8005));
@@ -196,7 +196,7 @@ fn linux_cannot_make_a_resident_enclave_fault() {
     assert_eq!(fault(&enclave, DATA, Access::Write), None);
 
     rig.sgx.eremove(page).unwrap();
-    let entered = rig.sgx.eenter(enclave.at(TCS), XCR0, &mut caller());
+    let entered = rig.eenter(enclave.at(TCS), XCR0, &mut caller());
     assert_eq!(entered.err(), Some(Denied::Fault(Exception::GP)));
 }
 
@@ -240,7 +240,7 @@ fn narrowing_beside_another_thread_is_not_tracked_until_linux_has_brought_it_out
         .unwrap();
     let mut registers = caller();
     registers.gprs.rbx = NEW;
-    let other = rig.sgx.eenter(enclave.at(NEW), XCR0, &mut registers);
+    let other = rig.eenter(enclave.at(NEW), XCR0, &mut registers);
     let (address, read) = (SSA + PAGE, Rights::READ.bits().into());
 
     assert!(protect(&enclave.enter(), address, 3, read).is_err());

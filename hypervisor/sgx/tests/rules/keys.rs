@@ -170,10 +170,7 @@ fn operands_are_aligned_and_lie_in_pages_that_allow_the_access() {
     let rig = Rig::new();
     let enclave = rig.running(&secs());
     let mut registers = caller();
-    let thread = rig
-        .sgx
-        .eenter(enclave.at(TCS), XCR0, &mut registers)
-        .unwrap();
+    let thread = rig.eenter(enclave.at(TCS), XCR0, &mut registers).unwrap();
     let mut ereport = |operands| {
         (registers.gprs.rbx, registers.gprs.rcx, registers.gprs.rdx) = operands;
         thread.ereport(&keys(7), &registers)

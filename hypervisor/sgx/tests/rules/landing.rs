@@ -24,9 +24,9 @@ fn ask(thread: &Thread, vectors: u64, rip: u64, record: u64) -> Result<(), Excep
     thread.land_exceptions(&Registers { gprs, ..caller() }, DATA)
 }
 
-fn enter<'a>(rig: &'a Rig, enclave: &Enclave) -> Thread<'a> {
+fn enter(rig: &Rig, enclave: &Enclave) -> Thread<'static, 'static> {
     let tcs = enclave.at(TCS);
-    rig.sgx.eenter(tcs, XCR0, &mut caller()).unwrap()
+    rig.eenter(tcs, XCR0, &mut caller()).unwrap()
 }
 
 fn lands(thread: &Thread, exception: Exception, origin: Origin) -> bool {

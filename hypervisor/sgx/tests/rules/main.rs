@@ -7,6 +7,7 @@ mod keys;
 mod landing;
 mod ownership;
 mod paging;
+mod passes;
 mod random;
 mod requests;
 mod rig;

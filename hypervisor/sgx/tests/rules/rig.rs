@@ -1,5 +1,7 @@
 //! A machine with a small EPC, and a driver that builds enclaves on it.
 
+use std::collections::HashMap;
+use std::sync::Mutex;
 use std::sync::atomic::Ordering::Relaxed;
 
 use crypto_bigint::U3072;
@@ -8,7 +10,7 @@ use motte_abi::settings::{Mode, Pins};
 use motte_abi::sgx::*;
 use motte_abi::x86::Registers;
 use motte_sgx::atomic::{AtomicU64, Frame};
-use motte_sgx::{Capabilities, Epc, Failure, Sgx, Thread, Wishes};
+use motte_sgx::{Capabilities, Denied, Epc, Failure, Pass, Sgx, Thread, Wishes};
 use sha2::{Digest, Sha256};
 use zerocopy::{FromZeros, IntoBytes};
 
@@ -36,8 +38,12 @@ pub const SSA: u64 = BASE + 2 * PAGE;
 pub const DATA: u64 = BASE + 4 * PAGE;
 pub const AEP: u64 = 0x40_1000;
 
+type Entered = Result<Thread<'static, 'static>, Denied>;
+
 pub struct Rig {
-    pub sgx: Sgx<'static>,
+    pub sgx: &'static Sgx<'static>,
+    /// The last for each frame, which the next entry is offered however stale it is.
+    passes: Mutex<HashMap<u64, Pass<'static>>>,
     frames: &'static [Frame],
     next: AtomicU64,
 }
@@ -120,10 +126,46 @@ impl Rig {
         let pages = frames(PAGES, LEFTOVER).leak();
         let epc = Epc::new(EPC, pages, frames(1, 0).leak()).with_encryption_bit(bit);
         Self {
-            sgx: Sgx::new(epc, CAPABILITIES),
+            sgx: Box::leak(Box::new(Sgx::new(epc, CAPABILITIES))),
+            passes: Mutex::default(),
             frames: pages,
             next: AtomicU64::new(EPC),
         }
+    }
+
+    pub fn eenter(&self, frame: u64, xcr0: u64, registers: &mut Registers) -> Entered {
+        self.with_pass(frame, |pass| self.sgx.eenter(pass, frame, xcr0, registers))
+    }
+
+    pub fn eresume(
+        &self,
+        frame: u64,
+        xcr0: u64,
+        registers: &mut Registers,
+        load_vectors: impl FnOnce(&Frame, u64) -> bool,
+    ) -> Entered {
+        self.with_pass(frame, |pass| {
+            self.sgx.eresume(pass, frame, xcr0, registers, load_vectors)
+        })
+    }
+
+    fn with_pass(
+        &self,
+        frame: u64,
+        enter: impl FnOnce(&'static mut Option<Pass<'static>>) -> Entered,
+    ) -> Entered {
+        let last = self.passes.lock().unwrap().get(&frame).cloned();
+        let thread = enter(Box::leak(Box::new(last)))?;
+        self.passes
+            .lock()
+            .unwrap()
+            .insert(frame, Pass::clone(&thread));
+        Ok(thread)
+    }
+
+    /// Hands out the same frames once more.
+    pub fn start_again(&self) {
+        self.next.store(EPC, Relaxed);
     }
 
     pub fn fresh(&self) -> u64 {
@@ -264,8 +306,8 @@ impl Enclave<'_> {
     }
 
     /// A thread inside, through the standard TCS.
-    pub fn enter(&self) -> Thread<'_> {
-        let entered = self.rig.sgx.eenter(self.at(TCS), XCR0, &mut caller());
+    pub fn enter(&self) -> Thread<'static, 'static> {
+        let entered = self.rig.eenter(self.at(TCS), XCR0, &mut caller());
         entered.unwrap()
     }
 

@@ -36,10 +36,7 @@ fn a_call_goes_in_and_out_as_the_sdm_says() {
         rflags: 0x3202 | rflags::TF,
         ..caller()
     };
-    let thread = rig
-        .sgx
-        .eenter(enclave.at(TCS), XCR0, &mut registers)
-        .unwrap();
+    let thread = rig.eenter(enclave.at(TCS), XCR0, &mut registers).unwrap();
     assert_eq!(
         (registers.rip, registers.gprs.rax, registers.gprs.rcx),
         (CODE + 0x10, 0, 0x40_0003)
@@ -47,7 +44,7 @@ fn a_call_goes_in_and_out_as_the_sdm_says() {
     assert_eq!(registers.rflags, 0x202, "neither IOPL nor TF goes in");
     assert_eq!(thread.bases, SegmentBases { fs: DATA, gs: DATA });
     assert_eq!(
-        rig.sgx.eenter(enclave.at(TCS), XCR0, &mut caller()).err(),
+        rig.eenter(enclave.at(TCS), XCR0, &mut caller()).err(),
         GP,
         "the TCS is busy"
     );
@@ -61,7 +58,7 @@ fn a_call_goes_in_and_out_as_the_sdm_says() {
         (0x1234, AEP, 0x3202 | rflags::TF)
     );
     drop(thread);
-    assert!(rig.sgx.eenter(enclave.at(TCS), XCR0, &mut caller()).is_ok());
+    assert!(rig.eenter(enclave.at(TCS), XCR0, &mut caller()).is_ok());
 }
 
 #[test]
@@ -72,7 +69,7 @@ fn a_refused_entry_changes_nothing() {
         let mut registers = caller();
         change(&mut registers.gprs);
         let before = registers;
-        let denied = rig.sgx.eenter(frame, xcr0, &mut registers).err();
+        let denied = rig.eenter(frame, xcr0, &mut registers).err();
         assert!(denied.is_none() || registers == before);
         denied
     };
@@ -102,7 +99,7 @@ fn a_refused_entry_changes_nothing() {
     assert_eq!(enter(tcs, XCR0, |gprs| gprs.rcx = 1 << 60), GP);
     assert_eq!(enter(tcs, 0b11, |_| ()), GP, "XFRM is more than XCR0");
     assert_eq!(
-        rig.sgx.eresume(tcs, XCR0, &mut caller(), |_, _| true).err(),
+        rig.eresume(tcs, XCR0, &mut caller(), |_, _| true).err(),
         GP,
         "nothing to resume"
     );
@@ -122,7 +119,7 @@ fn an_asynchronous_exit_hides_the_registers_and_eresume_brings_them_back() {
         ..secs()
     });
     let tcs = enclave.at(TCS);
-    let thread = rig.sgx.eenter(tcs, XCR0, &mut caller()).unwrap();
+    let thread = rig.eenter(tcs, XCR0, &mut caller()).unwrap();
     let mut registers = busy_with_secrets();
     let fault = Exception::page_fault(0x1234_5678, Access::Write, 0);
     assert_eq!(
@@ -162,40 +159,31 @@ fn an_asynchronous_exit_hides_the_registers_and_eresume_brings_them_back() {
     );
 
     let mut nested = caller();
-    let handler = rig.sgx.eenter(tcs, XCR0, &mut nested).unwrap();
+    let handler = rig.eenter(tcs, XCR0, &mut nested).unwrap();
     assert_eq!(nested.gprs.rax, 1);
     handler.aex(&mut nested, BASES, None);
     assert_eq!(
-        rig.sgx.eenter(tcs, XCR0, &mut caller()).err(),
+        rig.eenter(tcs, XCR0, &mut caller()).err(),
         GP,
         "no frame is left"
     );
-    drop(
-        rig.sgx
-            .eresume(tcs, XCR0, &mut nested, |_, _| true)
-            .unwrap(),
-    );
+    drop(rig.eresume(tcs, XCR0, &mut nested, |_, _| true).unwrap());
 
     assert_eq!(
-        rig.sgx
-            .eresume(tcs, XCR0, &mut registers, |_, _| false)
-            .err(),
+        rig.eresume(tcs, XCR0, &mut registers, |_, _| false).err(),
         GP,
         "a bad XSAVE area"
     );
     let saved_rip = &rig.frame(enclave.at(SSA))[SAVED_RIP];
     let rip = saved_rip.swap(1 << 55, Relaxed);
     assert_eq!(
-        rig.sgx
-            .eresume(tcs, XCR0, &mut registers, |_, _| true)
-            .err(),
+        rig.eresume(tcs, XCR0, &mut registers, |_, _| true).err(),
         GP,
         "a bad RIP"
     );
     saved_rip.store(rip, Relaxed);
     assert_eq!(
-        rig.sgx
-            .eresume(tcs, XCR0, &mut registers, |_, _| true)
+        rig.eresume(tcs, XCR0, &mut registers, |_, _| true)
             .unwrap()
             .bases,
         BASES
@@ -207,10 +195,7 @@ fn an_asynchronous_exit_hides_the_registers_and_eresume_brings_them_back() {
 fn exitinfo_names_only_the_exceptions_that_sgx_reports() {
     let rig = Rig::new();
     let enclave = rig.running(&secs());
-    let mut thread = rig
-        .sgx
-        .eenter(enclave.at(TCS), XCR0, &mut caller())
-        .unwrap();
+    let mut thread = rig.eenter(enclave.at(TCS), XCR0, &mut caller()).unwrap();
     for (vector, expected) in [
         (vector::UD, 0x8000_0306),
         (vector::BP, 0x8000_0603),
@@ -227,7 +212,6 @@ fn exitinfo_names_only_the_exceptions_that_sgx_reports() {
             expected
         );
         thread = rig
-            .sgx
             .eresume(enclave.at(TCS), XCR0, &mut registers, |_, _| true)
             .unwrap();
     }
@@ -248,10 +232,7 @@ fn only_with_shared_memory_does_the_enclave_choose_where_its_caller_goes_on() {
                 ..Pins::default()
             }))
             .unwrap();
-        let thread = rig
-            .sgx
-            .eenter(enclave.at(TCS), XCR0, &mut caller())
-            .unwrap();
+        let thread = rig.eenter(enclave.at(TCS), XCR0, &mut caller()).unwrap();
         rig.frame(enclave.at(SSA))[SAVED_URSP].store(0xbad, Relaxed);
         let mut registers = busy_with_secrets();
         thread.aex(&mut registers, BASES, None);
@@ -265,7 +246,6 @@ fn only_with_shared_memory_does_the_enclave_choose_where_its_caller_goes_on() {
         );
 
         let thread = rig
-            .sgx
             .eresume(enclave.at(TCS), XCR0, &mut registers, |_, _| true)
             .unwrap();
         registers.gprs.rbx = 0xbad;
@@ -285,11 +265,8 @@ fn only_with_shared_memory_does_the_enclave_choose_where_its_caller_goes_on() {
 fn no_page_goes_while_a_thread_is_inside_and_each_removal_is_a_new_generation() {
     let rig = Rig::new();
     let enclave = rig.running(&secs());
-    let thread = rig
-        .sgx
-        .eenter(enclave.at(TCS), XCR0, &mut caller())
-        .unwrap();
-    let generation = thread.generation();
+    let thread = rig.eenter(enclave.at(TCS), XCR0, &mut caller()).unwrap();
+    let generation = thread.generation;
     for (_, page) in &enclave.pages {
         assert_eq!(
             rig.sgx.eremove(*page),
@@ -299,10 +276,9 @@ fn no_page_goes_while_a_thread_is_inside_and_each_removal_is_a_new_generation() 
     drop(thread);
     rig.sgx.eremove(enclave.at(DATA)).unwrap();
     assert_ne!(
-        rig.sgx
-            .eenter(enclave.at(TCS), XCR0, &mut caller())
+        rig.eenter(enclave.at(TCS), XCR0, &mut caller())
             .unwrap()
-            .generation(),
+            .generation,
         generation
     );
 }
@@ -315,7 +291,7 @@ fn a_removal_that_races_with_entries_never_takes_a_page_from_under_a_thread() {
         std::thread::scope(|scope| {
             scope.spawn(|| {
                 for _ in 0..200 {
-                    if let Ok(thread) = rig.sgx.eenter(enclave.at(TCS), XCR0, &mut caller()) {
+                    if let Ok(thread) = rig.eenter(enclave.at(TCS), XCR0, &mut caller()) {
                         let before = thread.code_byte(CODE);
                         std::hint::spin_loop();
                         assert_eq!(thread.code_byte(CODE), before);
@@ -328,5 +304,22 @@ fn a_removal_that_races_with_entries_never_takes_a_page_from_under_a_thread() {
             }
         });
         assert_eq!(rig.sgx.describe(enclave.secs).unwrap().threads_inside, 0);
+    }
+}
+
+#[test]
+fn enclu_is_recognised_at_every_alignment() {
+    let rig = Rig::new();
+    let enclave = rig.running(&secs());
+    let thread = enclave.enter();
+    for offset in (0..16).chain(4088..4096) {
+        let mut page = [0xd7; 4098];
+        page[offset..][..3].copy_from_slice(&[0x0f, 0x01, 0xd7]);
+        fill(rig.frame(enclave.at(CODE)), &page);
+        let at = CODE + offset as u64;
+        assert_eq!(thread.is_at_enclu(at), offset <= 4093, "{at:#x}");
+        for elsewhere in [at + 1, at - CODE + DATA, at + SIZE / 2, at + SIZE] {
+            assert!(!thread.is_at_enclu(elsewhere));
+        }
     }
 }

@@ -1,6 +1,7 @@
 //! Carries steps out on the real rules, through the hypercall interface, and compares.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::slice::IterMut;
 use std::sync::atomic::Ordering::Relaxed;
 
 use motte_abi::hypercall::{AddPages, Call, Reload, Seal};
@@ -8,7 +9,7 @@ use motte_abi::leaf::CONSENT;
 use motte_abi::settings::Pins;
 use motte_abi::sgx::{PageType, SecInfo, SigStruct};
 use motte_abi::x86::Registers;
-use motte_sgx::{Host, Sgx, Thread};
+use motte_sgx::{Host, Pass, Sgx, Thread};
 use sha2::{Digest, Sha256};
 use zerocopy::{FromZeros, IntoBytes};
 
@@ -39,14 +40,18 @@ pub struct Driver<'a> {
     /// False once a damaged request has succeeded.
     model_knows: bool,
     /// By the TCS's frame.
-    pub threads: BTreeMap<u64, Thread<'a>>,
+    pub threads: BTreeMap<u64, Thread<'a, 'a>>,
+    /// By frame too. They outlive their enclaves, as they do in the monitor.
+    passes: BTreeMap<u64, Option<Pass<'a>>>,
+    /// A place for the pass of each thread.
+    places: IterMut<'a, Option<Pass<'a>>>,
     pub evictions: Vec<Eviction>,
     /// What MRENCLAVE is the hash of, by SECS.
     logs: BTreeMap<u64, Vec<u8>>,
 }
 
 impl<'a> Driver<'a> {
-    pub fn new(sgx: &'a Sgx<'a>, ledger: Ledger<'a>) -> Self {
+    pub fn new(sgx: &'a Sgx<'a>, ledger: Ledger<'a>, places: &'a mut [Option<Pass<'a>>]) -> Self {
         Self {
             sgx,
             linux: Linux::default(),
@@ -54,6 +59,8 @@ impl<'a> Driver<'a> {
             model: Model::default(),
             model_knows: true,
             threads: BTreeMap::new(),
+            passes: BTreeMap::new(),
+            places: places.iter_mut(),
             evictions: vec![],
             logs: BTreeMap::new(),
         }
@@ -186,13 +193,18 @@ impl<'a> Driver<'a> {
         match step {
             Step::Enter { frame } => {
                 // Each address in turn, since the caller has to know the TCS's.
-                let entered = super::ADDRESSES.iter().find_map(|&address| {
+                let (sgx, pass) = (self.sgx, self.passes.entry(frame).or_default());
+                let is_let_in = super::ADDRESSES.iter().any(|&address| {
                     registers.gprs.rbx = address;
-                    self.sgx.eenter(frame, XCR0, &mut registers).ok()
+                    sgx.eenter(pass, frame, XCR0, &mut registers).is_ok()
                 });
-                entered
-                    .map(|thread| self.threads.insert(frame, thread))
-                    .is_some()
+                if is_let_in {
+                    let place = self.places.next().unwrap();
+                    *place = pass.clone();
+                    let again = sgx.eenter(place, frame, XCR0, &mut registers);
+                    self.threads.insert(frame, again.unwrap());
+                }
+                is_let_in
             }
             Step::Leave { frame } => self.threads.remove(&frame).is_some(),
             Step::Accept {

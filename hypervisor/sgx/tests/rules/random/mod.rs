@@ -36,7 +36,8 @@ pub fn play(bytes: &[u8], damage: bool, tally: Option<&mut Tally>) {
     memory.extend(frames(1, 0));
     let (epc, epcm) = memory.split_at(PAGES as usize);
     let sgx = Sgx::new(Epc::new(EPC, epc, epcm), CAPABILITIES);
-    let driver = Driver::new(&sgx, Ledger::new(&sgx, &memory));
+    let mut places = vec![None; bytes.len()];
+    let driver = Driver::new(&sgx, Ledger::new(&sgx, &memory), &mut places);
     let mut player = Player {
         bytes: bytes.iter(),
         driver,

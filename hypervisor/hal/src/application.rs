@@ -1,0 +1,57 @@
+//! An application of the primary VM, as a gate finds it.
+
+use motte_abi::x86::Access;
+
+use crate::machine::Machine;
+use crate::walk::{Miss, Paging, Translation};
+
+#[derive(Clone, Copy)]
+pub struct Application {
+    pub(crate) paging: Paging,
+    pub xcr0: u64,
+}
+
+/// Where an application's page table last led from an address, for writing.
+#[derive(Default)]
+pub struct KnownPage(Option<(Paging, u64, Translation)>);
+
+impl Application {
+    /// The frame that the application would reach. It can be any physical page.
+    #[inline]
+    pub fn translate(&self, address: u64, access: Access) -> Result<u64, Miss> {
+        self.paging
+            .walk(&Machine::get().ram, address, access)
+            .map(|translation| translation.frame)
+    }
+
+    /// The same for writing. Like a TLB, `known` remembers the last walk; unlike one, it reads each
+    /// entry of that walk again.
+    #[inline(always)]
+    pub fn translate_again(&self, address: u64, known: &mut KnownPage) -> Result<u64, Miss> {
+        match &known.0 {
+            Some((paging, last, translation))
+                if *last == address && paging.is(self.paging) && translation.still_holds() =>
+            {
+                Ok(translation.frame)
+            }
+            _ => known.renew(
+                address,
+                self.paging.root,
+                self.paging.levels,
+                self.paging.pkru,
+            ),
+        }
+    }
+}
+
+impl KnownPage {
+    /// It takes the parts of a `Paging`, which then need not be in memory on the usual way.
+    #[cold]
+    #[inline(never)]
+    fn renew(&mut self, address: u64, root: u64, levels: u32, pkru: u32) -> Result<u64, Miss> {
+        let paging = Paging { root, levels, pkru };
+        let translation = paging.walk(&Machine::get().ram, address, Access::Write)?;
+        self.0 = Some((paging, address, translation));
+        Ok(translation.frame)
+    }
+}
