@@ -6,14 +6,15 @@ set -eu
 cd "$(dirname "$0")"
 unset MOTTE_MODE MOTTE_HOST_MEMORY TEST_MODE
 
-# On an emulated server, each wait for one of the host's files would count as instructions.
-folder=$(mktemp -d -p /dev/shm)
-trap 'rm -r "$folder"' EXIT
-
-# QEMU counts each byte of REP MOVSB as an instruction, so glibc is told to copy with vectors.
+scratch=$PWD
 if [ "${BENCH_UNIT-}" = instructions ]; then
+    # Each wait for one of the host's files would count as instructions.
+    scratch=/dev/shm
+    # So would each byte of a REP MOVSB, so glibc is told to use vectors.
     export GLIBC_TUNABLES=glibc.cpu.x86_rep_movsb_threshold=0x1000000:glibc.cpu.x86_rep_stosb_threshold=0x1000000
 fi
+folder=$(mktemp -d -p "$scratch")
+trap 'rm -r "$folder"' EXIT
 
 # run PROGRAM VARIANT ARGUMENT...
 run() (
@@ -41,6 +42,7 @@ linux_variant() {
 }
 
 for group; do
+    echo "Measuring: $group" >&2
     case $group in
     calls)
         in_each_mode calls ecall ocall invalid-opcode barrier barrier-cycle copy
@@ -71,7 +73,7 @@ for group; do
         install -D -t "$folder/lib64" /lib64/ld-linux-x86-64.so.2
         BENCH_COMPILER_FOLDER=$folder run linux "$(linux_variant)" compile
         ;;
-    unload) motte unload >&2 ;;
+    unload) motte unload >/dev/null ;;
     status) motte status --json >status.json ;;
     simulation)
         run simulation/calls simulation memcpy copy

@@ -1,12 +1,13 @@
 /* app VARIANT EXPERIMENT...: what Linux does for a process. It runs with and without the monitor. */
 #include <sched.h>
 #include <sys/mman.h>
+#include <sys/personality.h>
 #include <sys/syscall.h>
 
 #include "harness.h"
 #include "meter.h"
 
-enum { PAGE = 4096, SAMPLES = 7 };
+enum { PAGE = 4096, SAMPLES = 15 };
 
 static void system_calls(unsigned rounds)
 {
@@ -84,14 +85,18 @@ static void compiles(unsigned rounds)
 
 int main(int count, char **arguments)
 {
+    /* Most samples lie between two of the timer's interrupts, or else span several. */
     static const struct experiment table[] = {
         {"system-call", system_calls, 2000, SAMPLES, NULL},
         {"fork", forks, 20, SAMPLES, NULL},
-        {"page-fault", page_faults, 256, SAMPLES, NULL},
-        {"context-switch", context_switches, 500, SAMPLES, NULL},
-        {"pipe", pipe_transfers, 200, SAMPLES, NULL},
+        {"page-fault", page_faults, 128, SAMPLES, NULL},
+        {"context-switch", context_switches, 50, SAMPLES, NULL},
+        {"pipe", pipe_transfers, 100, SAMPLES, NULL},
         {"compile", compiles, 1, 3, NULL},
     };
+    /* A random layout would change how many page tables a fork copies. A container may refuse. */
+    if (personality(ADDR_NO_RANDOMIZE) == 0)
+        CHECK(execv(arguments[0], arguments) == 0);
     cpu_set_t here;
     CPU_ZERO(&here);
     CPU_SET(sched_getcpu(), &here);

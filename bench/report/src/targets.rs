@@ -111,17 +111,21 @@ pub fn all(records: &Records, status: &Value) -> Vec<Target> {
     targets
 }
 
-/// Lists those that were not met.
+/// Lists those that were missed.
 pub fn summary(targets: &[Target]) -> String {
-    let rest = Vec::from_iter(targets.iter().filter(|target| target.verdict() != "met"));
-    let rows = Vec::from_iter(rest.iter().map(|target| {
+    let with = |verdict| {
+        targets
+            .iter()
+            .filter(move |target| target.verdict() == verdict)
+    };
+    let rows = Vec::from_iter(with("missed").map(|target| {
         let measured = target.measured.map(|value| number(value, 2));
-        let (name, verdict) = (target.name.clone(), target.verdict().into());
-        vec![name, target.limit(), measured.unwrap_or_default(), verdict]
+        let name = target.name.clone();
+        vec![name, target.limit(), measured.unwrap_or_default()]
     }));
-    let (met, all) = (targets.len() - rest.len(), targets.len());
-    markdown("Targets not met", &["Target", "Measured", ""], &rows)
-        + &format!("{met} of {all} targets are met.\n")
+    let [met, missed, unknown] = ["met", "missed", "not measured"].map(|v| with(v).count());
+    markdown("Missed targets", &["Target", "Measured"], &rows)
+        + &format!("Targets: {met} met, {missed} missed, {unknown} not measured.\n")
 }
 
 #[cfg(test)]
