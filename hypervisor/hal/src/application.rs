@@ -28,19 +28,15 @@ impl Application {
     /// entry of that walk again.
     #[inline(always)]
     pub fn translate_again(&self, address: u64, known: &mut KnownPage) -> Result<u64, Miss> {
-        match &known.0 {
-            Some((paging, last, translation))
-                if *last == address && paging.is(self.paging) && translation.still_holds() =>
-            {
-                Ok(translation.frame)
-            }
-            _ => known.renew(
-                address,
-                self.paging.root,
-                self.paging.levels,
-                self.paging.pkru,
-            ),
+        if let Some((paging, last, translation)) = &known.0
+            && paging.is(self.paging)
+            && *last == address
+            && translation.still_holds()
+        {
+            return Ok(translation.frame);
         }
+        let Paging { root, levels, pkru } = self.paging;
+        known.renew(address, root, levels, pkru)
     }
 }
 

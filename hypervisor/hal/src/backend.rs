@@ -18,7 +18,7 @@ use crate::x86::cr4;
 /// Why a guest or a HU-enclave stopped. RIP is at the instruction, which has had no effect.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Exit {
-    /// The vendor's own gate.
+    /// The vendor's own gate. Its interrupt shadow, if it had one, has ended.
     Hypercall,
     /// Not yet delivered. An instruction that the guest may not use arrives as #UD or #GP,
     /// and so does an enclave's INT3.

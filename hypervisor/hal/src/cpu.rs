@@ -75,20 +75,19 @@ impl Cpu {
 
     #[inline(always)]
     pub fn run_primary(&mut self) -> Exit {
-        let flush = core::mem::take(&mut self.primary_is_stale);
-        if self.decoys.is_empty() {
-            self.backend.run_primary(&mut self.registers, flush)
-        } else {
-            self.run_with_decoys(flush)
+        if self.primary_is_stale {
+            return self.flush_and_run_primary();
         }
+        self.backend.run_primary(&mut self.registers, false)
     }
 
     #[cold]
-    fn run_with_decoys(&mut self, flush: bool) -> Exit {
-        let exit = self.backend.run_primary(&mut self.registers, flush);
-        if !matches!(exit, Exit::NestedFault { .. }) {
+    fn flush_and_run_primary(&mut self) -> Exit {
+        let exit = self.backend.run_primary(&mut self.registers, true);
+        // While there are decoys, each run comes here; and so does the one after their withdrawal.
+        self.primary_is_stale = !self.decoys.is_empty();
+        if self.primary_is_stale && !matches!(exit, Exit::NestedFault { .. }) {
             Machine::get().primary.withdraw(&mut self.decoys);
-            self.primary_is_stale = true;
         }
         exit
     }
@@ -129,13 +128,18 @@ impl Cpu {
         self.backend.inject(exception);
     }
 
+    /// Ends the interrupt shadow of the instruction that exited. A hypercall has none.
+    pub fn retire(&mut self) {
+        self.backend.retire();
+    }
+
     /// Steps Linux over the instruction that exited, whose usual length is `length`.
     pub fn skip(&mut self, length: u64) {
         self.registers.rip = self
             .registers
             .rip
             .wrapping_add(self.backend.instruction_length().unwrap_or(length));
-        self.backend.retire();
+        self.retire();
         self.registers.rflags &= !rflags::RF;
         if self.registers.rflags & rflags::TF != 0 {
             self.inject(Exception::new(vector::DB));

@@ -14,7 +14,7 @@ struct Entry<T> {
 
 /// A new key takes over an entry as its last key left it, so a value must tell what it is for.
 pub struct Directory<'a, T> {
-    /// For the hash of a key, the entry that such a key last had.
+    /// For the hash of a key, the index of the entry that such a key last had.
     hints: &'a mut [u8; HINTS],
     entries: &'a mut [Entry<T>],
     /// The last to be given to another key.
@@ -57,6 +57,8 @@ impl<'a, T> Directory<'a, T> {
         const GOLDEN_RATIO: u64 = 0x9e37_79b9_7f4a_7c15;
         let hash = (key.wrapping_mul(GOLDEN_RATIO) >> (64 - HINTS.ilog2())) as usize;
         let hint = usize::from(self.hints[hash]);
+        // SAFETY: a hint is 0 or comes from `search`, and there is at least one entry.
+        unsafe { core::hint::assert_unchecked(hint < self.entries.len()) };
         if self.entries[hint].key == key {
             return &mut self.entries[hint].value;
         }

@@ -37,8 +37,6 @@ pub(crate) const fn pcid_bits(tag: u32, flush: bool) -> u64 {
 pub struct EnclaveMode<'a> {
     pub registers: &'a mut Registers,
     pub mode: Mode,
-    /// Whether the last run began by flushing the TLB tag.
-    pub has_flushed: bool,
     backend: &'a mut dyn Backend,
     view: &'a mut View,
     host: &'static Host,
@@ -118,7 +116,6 @@ impl Cpu {
         EnclaveMode {
             registers: &mut self.registers,
             mode,
-            has_flushed: false,
             backend: self.backend,
             view,
             host: self.host,
@@ -130,6 +127,12 @@ impl Cpu {
 }
 
 impl EnclaveMode<'_> {
+    /// Whether the next run begins by flushing the TLB tag.
+    #[inline(always)]
+    pub fn will_flush(&self) -> bool {
+        self.view.is_stale()
+    }
+
     /// Runs the enclave. A refused access to its own range or its buffer comes back as a page
     /// fault at the linear address, in every mode.
     #[inline(always)]
@@ -137,8 +140,7 @@ impl EnclaveMode<'_> {
         if self.mode == Mode::HostUser {
             return self.run_in_host();
         }
-        self.has_flushed = self.view.take_flush();
-        let (memory, flush) = (self.view.for_guest(), self.has_flushed);
+        let (memory, flush) = (self.view.for_guest(), self.view.take_flush());
         let exit = self.backend.run_enclave(self.registers, memory, flush);
         // Not every SVM intercepts XSETBV.
         if self.mode == Mode::Privileged && x86::read_xcr0() != self.xfrm {
@@ -157,11 +159,11 @@ impl EnclaveMode<'_> {
         if self.registers.rip >= span(4) * 256 {
             return Exit::Exception(Exception::GP);
         }
-        self.has_flushed = self.view.take_flush();
+        let flush = self.view.take_flush();
         let controls = self.host.controls;
         let (mut enclave_cr3, mut host_cr3) = (self.view.linear_root(), controls.cr3.load(Relaxed));
         if controls.cr4 & cr4::PCIDE != 0 {
-            enclave_cr3 |= pcid_bits(self.view.tag, self.has_flushed);
+            enclave_cr3 |= pcid_bits(self.view.tag, flush);
             host_cr3 |= KEEP_TLB;
         }
         self.registers.rflags =
@@ -170,29 +172,17 @@ impl EnclaveMode<'_> {
         // SAFETY: the view has the monitor's upper half, for ring 0 only, and its lower half
         // holds the enclave's pages and Linux's RAM. RIP and RFLAGS were checked just now.
         // The monitor leaves the view at once, so that no walk reaches tables that are freed.
-        let (Event { vector, error_code }, address) = unsafe {
+        let event = unsafe {
             x86::write_cr3(enclave_cr3);
             let event = events::run_ring3(self.registers, &self.host.mailbox);
             x86::write_cr3(host_cr3);
-            (event, x86::read_cr2())
+            event
         };
         self.backend.close_host_events();
-        let apic = &self.host.apic;
-        match vector as u8 {
-            vector::UD => return Exit::Exception(Exception::UD),
-            vector if apic.is_in_service(vector) => apic.make_pending(vector),
-            vector::NMI | vector::SX => {}
-            vector @ 32.. => self.backend.inject_interrupt(vector),
-            vector => {
-                let address = if vector == vector::PF { address } else { 0 };
-                return Exit::Exception(Exception {
-                    vector,
-                    error_code: error_code as u32,
-                    address,
-                });
-            }
+        match event.vector as u8 {
+            vector::UD => Exit::Exception(Exception::UD),
+            _ => explain(event, self.host, self.backend),
         }
-        Exit::Interrupt
     }
 
     /// Maps the page of `shared` host memory that a read or write needs.
@@ -278,7 +268,6 @@ impl EnclaveMode<'_> {
         if self.has_pkru && x86::read_pkru() != paging.pkru {
             x86::write_pkru(paging.pkru);
         }
-        self.backend.retire();
     }
 }
 
@@ -321,4 +310,27 @@ fn locate(space: &Space, address: u64, access: Access) -> Exit {
     } else {
         Exit::Shutdown
     }
+}
+
+/// What an event in host ring 3 means for its enclave. An interrupt is handed on to Linux.
+#[inline(never)]
+fn explain(event: Event, host: &Host, backend: &mut dyn Backend) -> Exit {
+    match event.vector as u8 {
+        vector if host.apic.is_in_service(vector) => host.apic.make_pending(vector),
+        vector::NMI | vector::SX => {}
+        vector @ 32.. => backend.inject_interrupt(vector),
+        vector => {
+            return Exit::Exception(Exception {
+                vector,
+                error_code: event.error_code as u32,
+                // The monitor itself takes no page fault.
+                address: if vector == vector::PF {
+                    x86::read_cr2()
+                } else {
+                    0
+                },
+            });
+        }
+    }
+    Exit::Interrupt
 }

@@ -82,7 +82,7 @@ global_asm!(
     "    mov rsp, [rcx + {stack}]",
     "motte_ring3_return:",
     "    push 2; popfq",
-    "    pop r15; pop r14; pop r13; pop r12; pop rbp; pop rbx",
+    "    pop rbp; pop rbx",
     "    ret",
 
     // From the monitor. An NMI on the way into ring 3 calls the entry off, or else it would
@@ -126,7 +126,7 @@ global_asm!(
 
     ".global motte_run_ring3",
     "motte_run_ring3:",
-    "    push rbx; push rbp; push r12; push r13; push r14; push r15",
+    "    push rbx; push rbp",
     "    mov [rsi + {stack}], rsp",
     "    mov [rsi + {registers}], rdi",
     "motte_ring3_window:",
@@ -183,7 +183,6 @@ global_asm!(
 
 unsafe extern "sysv64" {
     fn motte_handlers();
-    fn motte_run_ring3(registers: *mut Registers, mailbox: *const Mailbox) -> Event;
     fn motte_try_msr(msr: u32, write: bool, value: *mut u64) -> bool;
 }
 
@@ -205,10 +204,19 @@ pub(crate) fn handler(vector: u8) -> u64 {
 /// # Safety
 /// `mailbox` is this CPU's, RIP is canonical, RFLAGS holds only what ring 3 may set, and the
 /// current page table gives ring 3 nothing of the monitor's.
-#[inline]
+#[inline(always)]
 pub(crate) unsafe fn run_ring3(registers: &mut Registers, mailbox: &Mailbox) -> Event {
-    // SAFETY: the caller's promise. The handlers return here with the callee-saved registers.
-    unsafe { motte_run_ring3(registers, mailbox) }
+    let (vector, error_code);
+    // SAFETY: the caller's promise. The handlers return here with RSP, RBX and RBP as they were.
+    unsafe {
+        asm!(
+            "call motte_run_ring3",
+            in("rdi") registers, in("rsi") mailbox, lateout("rax") vector, lateout("rdx") error_code,
+            lateout("r12") _, lateout("r13") _, lateout("r14") _, lateout("r15") _,
+            clobber_abi("sysv64"),
+        );
+    }
+    Event { vector, error_code }
 }
 
 /// `None` if the CPU raises #GP.

@@ -30,7 +30,8 @@ pub(crate) struct HostPages {
     count: usize,
     /// The view maps pages that are not in `recent`.
     overflowed: bool,
-    entries: u32,
+    /// How many more entries may keep the pages.
+    lifetime: u32,
 }
 
 /// What a view must do before it is used again.
@@ -45,6 +46,9 @@ impl HostPages {
     /// `paging` is that of the current entry, and so of every page in the list.
     pub fn remember(&mut self, paging: Paging, page: HostPage) {
         self.paging = paging;
+        if self.count == 0 {
+            self.lifetime = LIFETIME;
+        }
         self.retain(|known| known.address != page.address);
         if self.count == RECENT {
             self.recent.rotate_left(1);
@@ -62,7 +66,8 @@ impl HostPages {
         if self.count == 0 {
             return true;
         }
-        self.entries = self.entries.wrapping_add(1);
+        // No entry follows the last without a `prune`, which then empties the list.
+        self.lifetime = self.lifetime.wrapping_sub(1);
         if !self.may_keep(paging) || self.overflowed {
             return false;
         }
@@ -78,15 +83,12 @@ impl HostPages {
 
     #[inline(always)]
     fn may_keep(&self, paging: Paging) -> bool {
-        self.paging.is(paging) && self.entries < LIFETIME
+        self.lifetime != 0 && self.paging.is(paging)
     }
 
     /// Unmaps whatever Linux may have taken back since the last entry.
     pub fn prune(&mut self, paging: Paging) -> Repair {
         let keep = self.may_keep(paging);
-        if !keep {
-            self.entries = 0;
-        }
         self.retain(|page| {
             let kept = keep && page.translation.still_holds();
             if !kept {

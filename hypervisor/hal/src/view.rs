@@ -148,6 +148,11 @@ impl View {
         self.frames.base.wrapping_add(NESTED_FRAMES as u64 * PAGE)
     }
 
+    #[inline]
+    pub fn is_stale(&self) -> bool {
+        self.stale
+    }
+
     /// Whether the tag must be flushed as the enclave next runs. The caller must do it.
     #[inline]
     pub fn take_flush(&mut self) -> bool {

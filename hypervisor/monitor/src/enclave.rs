@@ -126,25 +126,24 @@ fn visit(
 /// Runs the enclave once. `None` is an EEXIT, which has been carried out.
 #[inline(always)]
 fn run(cpu: &mut EnclaveMode, tally: &Tally, thread: &Thread) -> Option<Exit> {
-    let mut exit = cpu.run();
     tally.count(match cpu.mode {
         Mode::HostUser => Event::RingSwitch,
         _ => Event::VmExit,
     });
-    if cpu.has_flushed {
+    if cpu.will_flush() {
         tally.count(Event::TlbFlush);
     }
-    if matches!(exit, Exit::Exception(raised) if raised.vector == vector::UD)
-        && thread.is_at_enclu(cpu.registers.rip)
-    {
-        exit = Exit::Hypercall;
+    match cpu.run() {
+        Exit::Hypercall => {}
+        Exit::Exception(raised)
+            if raised.vector == vector::UD && thread.is_at_enclu(cpu.registers.rip) => {}
+        exit => return Some(exit),
     }
     // If EEXIT faults, it has changed nothing, and faults again among the other leaves.
-    let has_left = matches!(exit, Exit::Hypercall)
-        && cpu.registers.gprs.rax as u32 == leaf::EEXIT
+    let has_left = cpu.registers.gprs.rax as u32 == leaf::EEXIT
         && !cpu.is_confined()
         && thread.eexit(cpu.registers).is_ok();
-    (!has_left).then_some(exit)
+    (!has_left).then_some(Exit::Hypercall)
 }
 
 /// The rest of a visit whose first exit was not EEXIT.

@@ -74,7 +74,7 @@ impl Service<'_> {
         let (monitor, tally) = (self.monitor, self.tally);
         let is_gate = match exit {
             Exit::Hypercall => true,
-            Exit::Exception(raised) if raised.vector == vector::UD => is_at_gate(monitor, cpu)?,
+            Exit::Exception(raised) if raised.vector == vector::UD => take_gate(monitor, cpu)?,
             _ => false,
         };
         if is_gate && let Some(application) = cpu.application() {
@@ -160,8 +160,9 @@ fn handle(
     Ok(Next::Run)
 }
 
+/// Whether an application raised #UD with a gate, which then stands as a hypercall does.
 #[inline(never)]
-fn is_at_gate(monitor: &Monitor, cpu: &Cpu) -> Result<bool, Miss> {
+fn take_gate(monitor: &Monitor, cpu: &mut Cpu) -> Result<bool, Miss> {
     const PAGE: u64 = PAGE_SIZE as u64;
     let Some(application) = cpu.application() else {
         return Ok(false);
@@ -178,5 +179,9 @@ fn is_at_gate(monitor: &Monitor, cpu: &Cpu) -> Result<bool, Miss> {
             .read(frame + address % PAGE)
             .ok_or(Miss::Fault(Exception::UD))
     })?;
-    Ok(instruction == Instruction::Gate)
+    let is_gate = instruction == Instruction::Gate;
+    if is_gate {
+        cpu.retire();
+    }
+    Ok(is_gate)
 }

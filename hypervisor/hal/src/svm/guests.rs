@@ -289,6 +289,7 @@ impl Backend for Guests {
             return self.after_other_exit();
         }
         (self.at_launch, self.primary.injected_event) = (None, 0);
+        self.retire();
         Exit::Hypercall
     }
 

@@ -206,6 +206,7 @@ impl Backend for Guests {
             reason::XSETBV | reason::CONTROL_REGISTER => {
                 return primary::emulate(vmcs, reason, registers);
             }
+            reason::VMCALL => primary::end_shadow(vmcs),
             reason::EPT_VIOLATION => primary::recover_from_nested_fault(vmcs),
             reason::EPT_MISCONFIGURATION | reason::REJECTED.. => {
                 let qualification = vmcs.read(field::QUALIFICATION);
