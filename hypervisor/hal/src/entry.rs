@@ -5,7 +5,7 @@
 //! table hides the image, so the entry cannot be called again.
 
 use core::arch::{asm, global_asm};
-use core::mem::offset_of;
+use core::mem::{MaybeUninit, offset_of};
 use core::ptr;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 
@@ -192,6 +192,8 @@ extern "sysv64" fn serve(cpu: &mut Cpu) -> ! {
     // A CPU that is back with Linux can read all memory, so none goes before all have wiped.
     cpu.backend.wipe();
     cpu.views.wipe();
+    room.fill(MaybeUninit::new(0));
+    core::hint::black_box(&room);
     cpu.host.wipe_event_stacks();
     wipe_stack_below(cpu.host.stack_top - STACK_SIZE);
     x86::write_back_caches();

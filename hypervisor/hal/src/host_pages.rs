@@ -66,7 +66,7 @@ impl HostPages {
         if self.count == 0 {
             return true;
         }
-        // No entry follows the last without a `prune`, which then empties the list.
+        // It never passes 0, since `prune` then empties the list.
         self.lifetime = self.lifetime.wrapping_sub(1);
         if !self.may_keep(paging) || self.overflowed {
             return false;

@@ -208,12 +208,8 @@ impl View {
         paging: Paging,
     ) -> Option<()> {
         let leaf = self.linear.as_mut()?.entry(address, 1)?;
-        let rights = if translation.writable {
-            READ_WRITE
-        } else {
-            Rights::READ
-        };
-        self.stale |= leaf.swap(translation.frame | user_page(rights), Relaxed) != 0;
+        let entry = translation.frame | user_page(Rights::READ) | translation.writable;
+        self.stale |= leaf.swap(entry, Relaxed) != 0;
         self.host_pages.remember(
             paging,
             HostPage {

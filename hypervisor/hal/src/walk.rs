@@ -24,12 +24,13 @@ pub enum Miss {
     Raced,
 }
 
+/// It has no padding, which could carry a secret from the stack to wherever it is kept.
 #[derive(Clone, Copy)]
 pub(crate) struct Translation {
     /// Any physical page: the walk has checked only its tables.
     pub frame: u64,
-    /// Whether a write needs no further walk.
-    pub writable: bool,
+    /// `WRITABLE` if a write needs no further walk, or else 0.
+    pub writable: u64,
     /// The entries that led here, and what they held. A short walk repeats its first.
     steps: [(RamWord, u64); 5],
 }
@@ -95,7 +96,7 @@ impl Paging {
                 let frame = entry & FRAME_MASK & !within | address & within & !(PAGE - 1);
                 return Ok(Translation {
                     frame,
-                    writable: writable && marked & DIRTY != 0,
+                    writable: WRITABLE * u64::from(writable && marked & DIRTY != 0),
                     steps: *steps,
                 });
             }

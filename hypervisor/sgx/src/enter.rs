@@ -49,8 +49,9 @@ impl<'a> Sgx<'a> {
         registers: &mut Registers,
     ) -> Result<Thread<'p, 'a>, Denied> {
         let mut thread = self.admit(kept, frame, xcr0, registers, Leaf::Eenter)?;
+        check(thread.can_start)?;
         let entry;
-        (entry, thread.bases) = thread.start.ok_or(Exception::GP)?;
+        (entry, thread.bases) = thread.start;
 
         let gprs = &mut registers.gprs;
         let next = registers.rip.wrapping_add(Gate::LENGTH);

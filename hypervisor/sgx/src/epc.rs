@@ -90,6 +90,14 @@ impl State {
         }
     }
 
+    /// Whether `rights`, which are not empty, are among those granted.
+    #[inline(always)]
+    pub const fn grants(self, rights: Rights) -> bool {
+        let rights = rights.bits() as u64;
+        let obstacles = Self::PENDING | Self::MODIFIED | rights << Self::WITHHELD_SHIFT;
+        self.0 & (rights | obstacles) == rights
+    }
+
     pub const fn with(self, flags: u64) -> Self {
         Self(self.0 | flags)
     }

@@ -1,8 +1,8 @@
 //! Exceptions that go straight back to the enclave, with no asynchronous exit.
 
 use motte_abi::leaf::{FaultRecord, OWNABLE_EXCEPTIONS, PF_SGX};
-use motte_abi::sgx::{GprSgx, Rights};
-use motte_abi::x86::{Exception, Registers, rflags, vector};
+use motte_abi::sgx::GprSgx;
+use motte_abi::x86::{Access, Exception, Registers, rflags, vector};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::epc::{PAGE, Slot};
@@ -64,8 +64,9 @@ impl Thread<'_, '_> {
             return None;
         }
         (fs_base == landing.fs_base).then_some(())?;
-        let page = self.record_page.page(&self.seat.enclave, landing.record)?;
-        (page.state().granted().contains(Rights::WRITE)).then_some(())?;
+        let page = self
+            .record_page
+            .page(&self.seat.enclave, landing.record, Access::Write)?;
         let slot = || Slot::<FaultRecord>::at((landing.record % PAGE) as usize);
         // Otherwise a fault of the landing code would overwrite the first, and repeat for ever.
         (page.get(slot()).exit_info == 0).then_some(())?;

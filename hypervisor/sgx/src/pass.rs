@@ -42,31 +42,32 @@ pub(crate) enum Leaf {
 }
 
 /// A page and its address, which belong together for a whole generation. Its rights can change.
-#[derive(Clone, Default)]
-pub(crate) struct Memo<'a>(Cell<Option<(u64, EpcPage<'a>)>>);
+#[derive(Clone)]
+pub(crate) struct Memo<'a>(Cell<(u64, EpcPage<'a>)>);
 
 impl<'a> Memo<'a> {
-    /// The page at `address`, with no walk if it is the last one again.
+    /// The page at `address`, if it allows `access`. It takes no walk to find the last one again.
     #[inline(always)]
-    pub fn page(&self, enclave: &Enclave<'a>, address: u64) -> Option<EpcPage<'a>> {
-        match self.0.get() {
-            Some((start, page)) if start ^ address < PAGE => Some(page),
-            _ => {
-                self.renew(enclave, address);
-                self.0.get().map(|(_, page)| page)
-            }
+    pub fn page(&self, enclave: &Enclave<'a>, address: u64, access: Access) -> Option<EpcPage<'a>> {
+        if self.0.get().0 ^ address >= PAGE {
+            self.renew(enclave, address)?;
         }
+        Some(self.0.get().1).filter(|page| page.state().grants(access.needs()))
     }
 
     #[cold]
     #[inline(never)]
-    fn renew(&self, enclave: &Enclave<'a>, address: u64) {
-        let page = enclave.present(address, Access::Read).ok();
-        self.0.set(page.map(|page| (address, page)));
+    fn renew(&self, enclave: &Enclave<'a>, address: u64) -> Option<()> {
+        let page = enclave.present(address, Access::Read).ok()?;
+        self.0.set((address & !(PAGE - 1), page));
+        Some(())
     }
 }
 
 /// A TCS that has passed the checks, with one of its SSA frames.
+///
+/// It has no padding and no `Option`, whose unused bytes could carry a secret from the stack to
+/// memory that a wipe does not reach.
 #[derive(Clone)]
 pub struct Pass<'a> {
     pub(crate) seat: Seat<'a>,
@@ -79,8 +80,9 @@ pub struct Pass<'a> {
     /// The flags that pass between the enclave and its caller.
     pub(crate) shared_flags: u64,
     pub(crate) canonical: Canonical,
-    /// Where EENTER starts, unless the CPU could not be made to.
-    pub(crate) start: Option<(u64, SegmentBases)>,
+    /// Where EENTER starts, and whether the CPU can be made to.
+    pub(crate) start: (u64, SegmentBases),
+    pub(crate) can_start: bool,
     pub(crate) has_buffer: bool,
     pub(crate) is_resident: bool,
     /// Where the thread last called the monitor with ENCLU, and where its exceptions land.
@@ -92,6 +94,9 @@ pub struct Pass<'a> {
     /// Translations made under an earlier one must not be used.
     pub generation: u64,
 }
+
+// 30 words, and one that `cssa` shares with four bytes.
+const _: () = assert!(size_of::<Option<Pass>>() == 31 * 8);
 
 impl Pass<'_> {
     pub fn shape(&self) -> Shape {
@@ -192,11 +197,12 @@ impl<'a> Sgx<'a> {
                 _ => rflags::USER | rflags::TF,
             },
             canonical,
-            start: (canonical.contains([rip, fs, gs])).then_some((rip, SegmentBases { fs, gs })),
+            start: (rip, SegmentBases { fs, gs }),
+            can_start: canonical.contains([rip, fs, gs]),
             has_buffer,
             is_resident: settings.resident,
-            gate_page: Memo::default(),
-            record_page: Memo::default(),
+            gate_page: Memo(Cell::new((ssa, xsave_page))),
+            record_page: Memo(Cell::new((ssa, xsave_page))),
             mode: settings.mode,
             xfrm: shape.xfrm,
             enclave_id: shape.id,

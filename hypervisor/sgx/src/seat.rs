@@ -54,7 +54,7 @@ impl<'a> Enclave<'a> {
     pub fn accessible(self, address: u64, access: Access) -> Result<EpcPage<'a>, Exception> {
         let page = self.present(address, access)?;
         let state = page.state();
-        if state.granted().contains(access.needs()) {
+        if state.grants(access.needs()) {
             Ok(page)
         } else {
             Err(refusal(state, address, access))

@@ -94,10 +94,13 @@ impl<'a> Thread<'_, 'a> {
         self.seat.enclave.accessible(address, access).err()
     }
 
-    /// Whether the instruction that the CPU has fetched at `address` is ENCLU, within one page.
+    /// Whether the enclave's code at `address` is ENCLU, and ends in the same page.
     #[inline(always)]
     pub fn is_at_enclu(&self, address: u64) -> bool {
-        let Some(page) = self.gate_page.page(&self.seat.enclave, address) else {
+        let Some(page) = self
+            .gate_page
+            .page(&self.seat.enclave, address, Access::Fetch)
+        else {
             return false;
         };
         let (index, skipped) = ((address % PAGE / 8) as usize, address % 8 * 8);

@@ -308,7 +308,7 @@ fn a_removal_that_races_with_entries_never_takes_a_page_from_under_a_thread() {
 }
 
 #[test]
-fn enclu_is_recognised_at_every_alignment() {
+fn enclu_is_recognised_at_every_alignment_and_only_in_code() {
     let rig = Rig::new();
     let enclave = rig.running(&secs());
     let thread = enclave.enter();
@@ -316,6 +316,7 @@ fn enclu_is_recognised_at_every_alignment() {
         let mut page = [0xd7; 4098];
         page[offset..][..3].copy_from_slice(&[0x0f, 0x01, 0xd7]);
         fill(rig.frame(enclave.at(CODE)), &page);
+        fill(rig.frame(enclave.at(DATA)), &page);
         let at = CODE + offset as u64;
         assert_eq!(thread.is_at_enclu(at), offset <= 4093, "{at:#x}");
         for elsewhere in [at + 1, at - CODE + DATA, at + SIZE / 2, at + SIZE] {
