@@ -57,6 +57,10 @@ pub fn widest(addresses: u64, size: u64, top: u32) -> u32 {
         .unwrap_or(1)
 }
 
+const fn leaf_bit(level: u32) -> u64 {
+    if level > 1 { LARGE } else { 0 }
+}
+
 pub fn fill(frame: &Frame, value: u64) {
     for word in frame {
         word.store(value, Relaxed);
@@ -100,13 +104,18 @@ pub struct Tree {
 
 impl Tree {
     pub fn find(self, address: u64, level: u32) -> Option<&'static AtomicU64> {
+        self.entries(address, level)?.first()
+    }
+
+    /// The entry for `address`, and the rest of its table.
+    fn entries(self, address: u64, level: u32) -> Option<&'static [AtomicU64]> {
         let mut table = self.frames.get(self.root)?;
         for upper in (level + 1..=self.levels).rev() {
             table = self
                 .frames
                 .below(table[index(address, upper)].load(Relaxed))?;
         }
-        Some(&table[index(address, level)])
+        Some(&table[index(address, level)..])
     }
 }
 
@@ -159,6 +168,11 @@ impl Builder {
     }
 
     pub fn entry(&mut self, address: u64, level: u32) -> Option<&'static AtomicU64> {
+        self.entries(address, level)?.first()
+    }
+
+    /// Like [`Tree::entries`], but adds the tables that are missing.
+    fn entries(&mut self, address: u64, level: u32) -> Option<&'static [AtomicU64]> {
         let frames = self.tree.frames;
         let mut table = frames.get(self.tree.root)?;
         for upper in (level + 1..=self.tree.levels).rev() {
@@ -168,13 +182,12 @@ impl Builder {
             }
             table = frames.below(entry.load(Relaxed))?;
         }
-        Some(&table[index(address, level)])
+        Some(&table[index(address, level)..])
     }
 
     pub fn map_page(&mut self, address: u64, frame: u64, level: u32, bits: u64) -> Option<()> {
-        let large = if level > 1 { LARGE } else { 0 };
         self.entry(address, level)
-            .map(|entry| entry.store(frame | bits | large, Relaxed))
+            .map(|entry| entry.store(frame | bits | leaf_bit(level), Relaxed))
     }
 
     /// Maps a range with the largest pages that fit, up to those of level `top`.
@@ -182,8 +195,13 @@ impl Builder {
         let mut done = 0;
         while done < size {
             let level = widest((address + done) | (frame + done), size - done, top);
-            self.map_page(address + done, frame + done, level, bits)?;
-            done += span(level);
+            let count = (size - done).div_ceil(PAGE) * PAGE / span(level);
+            // No larger page can start before the end of this table.
+            let entries = self.entries(address + done, level)?;
+            for entry in entries.iter().take(count as usize) {
+                entry.store((frame + done) | bits | leaf_bit(level), Relaxed);
+                done += span(level);
+            }
         }
         Some(())
     }
@@ -201,15 +219,63 @@ impl Builder {
         let mut done = 0;
         while done < size {
             let level = widest((address + done) | (from + done), size - done, source.levels);
-            let entry = source
-                .find(from + done, level)
-                .map_or(0, |entry| entry.load(Relaxed));
-            if entry & PRESENT != 0 {
-                self.entry(address + done, level)?
-                    .store(adjust(entry), Relaxed);
+            let rest_of_table = |address| 512 - index(address + done, level) as u64;
+            let count = ((size - done).div_ceil(PAGE) * PAGE / span(level))
+                .min(rest_of_table(address))
+                .min(rest_of_table(from));
+            if let Some(originals) = source.entries(from + done, level) {
+                let copies = self.entries(address + done, level)?;
+                for (copy, original) in copies.iter().zip(&originals[..count as usize]) {
+                    match original.load(Relaxed) {
+                        entry if entry & PRESENT != 0 => copy.store(adjust(entry), Relaxed),
+                        _ => {}
+                    }
+                }
             }
-            done += span(level);
+            done += count * span(level);
         }
         Some(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn builder(levels: u32) -> Builder {
+        let frames = Vec::from_iter((0..16).map(|_| core::array::from_fn(|_| AtomicU64::new(0))));
+        let (base, frames) = (0x1000, frames.leak());
+        Builder::new(Frames { base, frames }, levels).unwrap()
+    }
+
+    fn translate(tree: Tree, address: u64) -> Option<u64> {
+        (1..=3).find_map(|level| {
+            let entry = tree.find(address, level)?.load(Relaxed);
+            let is_leaf = entry & PRESENT != 0 && (level == 1 || entry & LARGE != 0);
+            is_leaf.then_some((entry & FRAME_MASK) + address % span(level))
+        })
+    }
+
+    #[test]
+    fn a_range_is_mapped_and_grafted_to_the_page() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..40 {
+            let pages = |random: &mut fastrand::Rng| random.u64(1..1500) * PAGE;
+            let (start, size) = (span(3) - pages(&mut random), pages(&mut random));
+            // Aligned alike, so that large pages fit, or not.
+            let shift = if random.bool() { 0 } else { pages(&mut random) };
+            let (frame, copy) = (start + 8 * span(3) + shift, start + span(4) + shift);
+            let (mut first, mut second) = (builder(4), builder(4));
+            first.map(start, frame, size, 3, PRESENT).unwrap();
+            second
+                .graft(copy, first.tree, start, size, |entry| entry)
+                .unwrap();
+            for page in (0..size + 2 * PAGE).step_by(PAGE_SIZE) {
+                let offset = page.wrapping_sub(PAGE);
+                let expected = (offset < size).then(|| frame + offset);
+                assert_eq!(translate(first.tree, start + page - PAGE), expected);
+                assert_eq!(translate(second.tree, copy + page - PAGE), expected);
+            }
+        }
     }
 }
