@@ -27,25 +27,26 @@ while read -r experiment variant vm_exits ring_switches instructions; do
     expect_between "$experiment" "$variant" asynchronous_exits 0 0.1
     expect_between "$experiment" "$variant" instructions 100 "$instructions"
 done <<LIMITS
-ecall           gu 2 0 1730
-ecall           hu 1 1 1890
-ecall           p  2 0 2030
-ocall           gu 2 0 1490
-ocall           hu 1 1 1650
-ocall           p  2 0 1750
-invalid-opcode  gu 1 0 1050
-invalid-opcode  hu 0 1 1050
+ecall           gu 2 0 890
+ecall           hu 1 1 930
+ecall           p  2 0 1050
+ocall           gu 2 0 800
+ocall           hu 1 1 850
+ocall           p  2 0 900
+invalid-opcode  gu 1 0 920
+invalid-opcode  hu 0 1 880
 invalid-opcode  p  0 0 210
-barrier         gu 2 0 1650
-barrier         hu 0 2 1800
-barrier         p  0 0 260
-copy            gu 2 0 6200
-copy            hu 1 1 6400
+barrier         gu 2 0 1500
+barrier         hu 0 2 1550
+barrier         p  0 0 250
+copy            gu 2 0 4900
+copy            hu 1 1 5000
 LIMITS
 
 for mode in gu hu p; do
     expect_between ecall $mode tlb_flushes 0 0.1
     expect_between one-of-10 $mode instructions 100 "$(value one-of-1 $mode instructions) * 1.05"
+    expect_between each-of-10 $mode instructions 100 "$(value one-of-1 $mode instructions) * 1.07"
 done
 for experiment in system-call fork page-fault context-switch pipe; do
     expect_between $experiment monitor vm_exits 0 0
