@@ -30,12 +30,12 @@ motte_range_t motte_user_range(void);
 /* The next four take whole pages of those ranges, which no other thread is changing. */
 /* None of the pages exists. Returns 1 with all of them zeroed and writable, or 0 with none. */
 int motte_commit(void *address, size_t size);
-/* The same, as copies of whole pages at `source`, with `rights` as below. */
+/* The same, as copies of whole pages at `source`, with SGX_PROT_ `rights`: none, or with reading. */
 int motte_commit_copy(void *address, size_t size, const void *source, unsigned rights);
 /* All of the pages exist. Gives them back to the host. */
 void motte_uncommit(void *address, size_t size);
-/* All of the pages exist, and the SGX_PROT_ `rights` are none or include reading. Returns 0 if
- * the host does not help, so that other threads may keep the old rights for a while. */
+/* motte_change_rights, which then has the host bring out the threads that kept the old rights.
+ * Returns 0 if the host does not help, or for invalid arguments. */
 int motte_set_rights(void *address, size_t size, unsigned rights);
 
 /* The calling thread's stack. */

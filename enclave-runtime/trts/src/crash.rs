@@ -7,7 +7,7 @@ use motte_abi::call::{CrashReport, Status};
 use motte_abi::sgx::GprSgx;
 
 use crate::start::{CRASHED, STATE};
-use crate::{address_of, leaf, services::is_outside, thread::Thread};
+use crate::{address_of, bounds::is_outside, identity::identity, thread::Thread};
 
 /// Crashes the enclave, and passes `status` on.
 pub fn mark(status: Status) -> Status {
@@ -38,7 +38,7 @@ extern "C" fn sgx_is_enclave_crashed() -> c_int {
 /// Writes a [`CrashReport`] and up to `room` bytes of stack to the host. A debug enclave has no
 /// secrets from its host; any other refuses.
 pub fn report(thread: &Thread, saved: &GprSgx, target: usize, room: usize) -> Status {
-    if sgx_is_enclave_crashed() == 0 || !leaf::identity().is_debug {
+    if sgx_is_enclave_crashed() == 0 || !identity().is_debug {
         return Status::ECALL_NOT_ALLOWED;
     }
     if !is_outside(target, size_of::<CrashReport>().saturating_add(room)) {

@@ -2,28 +2,13 @@
 
 use core::cell::Cell;
 use core::mem::transmute;
+use core::sync::atomic::{Ordering::SeqCst, compiler_fence};
 
 use motte_abi::call::{NEW_THREAD, Status, command};
 
-use crate::{
-    address_of, callers, entry, growth, ocall::Offer, privileged, start, storage, thread::Thread,
-};
-
-type Bridge = unsafe extern "C" fn(argument: usize) -> Status;
-
-/// A row of `g_ecall_table`, which `sgx_edger8r` generates.
-#[derive(Clone, Copy)]
-#[repr(C)]
-struct Ecall {
-    bridge: Option<Bridge>,
-    is_private: u8,
-}
-
-#[repr(C)]
-struct Table<T> {
-    count: usize,
-    rows: [T; 0],
-}
+use crate::tables::{Bridge, allows, ecall, public_bridge};
+use crate::{address_of, callers, entry, growth, privileged, start, storage};
+use crate::{ocall::Offer, thread::Thread};
 
 /// An ECALL in progress. It lives on the stack of the thread that runs it.
 pub struct Frame {
@@ -41,30 +26,6 @@ enum Kind {
     Root,
     /// Belongs to the enclave itself, whose destructors may need it to finish.
     Internal,
-}
-
-fn ecalls() -> &'static [Ecall] {
-    let table = address_of!("g_ecall_table") as *const Table<Ecall>;
-    // SAFETY: the generated table is constant once relocated, and has `count` rows.
-    unsafe { core::slice::from_raw_parts((&raw const (*table).rows).cast(), (*table).count) }
-}
-
-fn allow_table() -> *const Table<u8> {
-    address_of!("g_dyn_entry_table") as _
-}
-
-pub fn ocall_count() -> usize {
-    // SAFETY: the generated table is constant.
-    unsafe { (*allow_table()).count }
-}
-
-fn allows(ocall: u32, ecall: usize) -> bool {
-    // SAFETY: the table has a row for each OCALL and a column for each ECALL, and both indices
-    // have been checked.
-    unsafe {
-        let rows = (&raw const (*allow_table()).rows).cast::<u8>();
-        *rows.add(ocall as usize * ecalls().len() + ecall) != 0
-    }
 }
 
 /// Runs a command that arrived with CSSA 0, on the thread's stack.
@@ -151,22 +112,19 @@ extern "C" fn dispatch_any(
 /// Runs `body` as the outermost ECALL of a thread that has been prepared.
 #[inline(always)]
 fn root(thread: &Thread, kind: Kind, area: Offer, body: impl FnOnce() -> Status) -> Status {
-    if kind == Kind::Root && !thread.caller.enter() {
-        return Status::ENCLAVE_LOST;
-    }
+    // The frame comes first: without one, the host could start a second root ECALL on this thread
+    // from an exception handler's exit, and the end of that one would take the caller's mark away.
     let frame = Frame::new(area, kind);
     thread.set_frame(&frame);
+    compiler_fence(SeqCst);
+    if kind == Kind::Root && !thread.caller.enter() {
+        thread.set_frame(core::ptr::null());
+        return Status::ENCLAVE_LOST;
+    }
     thread.storage.is_used.set(true);
     let status = body();
     finish(thread, kind);
     status
-}
-
-#[inline(always)]
-fn public_bridge(command: i64) -> Option<Bridge> {
-    let ecall = ecall(command as usize)?;
-    let bridge = ecall.bridge?;
-    (ecall.is_private == 0).then_some(bridge)
 }
 
 /// What runs for a command on an idle thread.
@@ -189,13 +147,6 @@ fn choose(command: i64) -> Result<(Kind, Option<Bridge>), Status> {
         command::DESTROY => (Kind::Internal, Some(destroy)),
         _ => return Err(Status::INVALID_FUNCTION),
     })
-}
-
-fn ecall(index: usize) -> Option<Ecall> {
-    let ecall = ecalls().get(index)?;
-    // SAFETY: LFENCE has no operands. It keeps a mispredicted bounds check from choosing the call.
-    unsafe { core::arch::x86_64::_mm_lfence() };
-    Some(*ecall)
 }
 
 #[inline(never)]
@@ -246,6 +197,7 @@ fn finish(thread: &Thread, kind: Kind) {
         storage::renew(thread);
     }
     thread.caller.leave();
+    compiler_fence(SeqCst);
     thread.set_frame(core::ptr::null());
 }
 

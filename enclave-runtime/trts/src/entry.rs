@@ -210,5 +210,5 @@ motte_unwind_to_entry:
     mxcsr = sym DEFAULT_MXCSR,
     initial_state = sym INITIAL_STATE,
     ecall = sym ecall::dispatch,
-    exception = sym exception::dispatch,
+    exception = sym exception::redirect::dispatch,
 );

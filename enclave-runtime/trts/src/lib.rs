@@ -5,21 +5,26 @@
 
 #![no_std]
 
+mod bounds;
 mod callers;
 mod crash;
+mod dynamic;
 mod ecall;
 mod entry;
 mod exception;
 mod growth;
-mod handlers;
+mod identity;
 mod image;
 mod leaf;
 mod ocall;
 mod privileged;
+mod protection_keys;
+mod queries;
+mod random;
 mod rights;
-mod services;
 mod start;
 mod storage;
+mod tables;
 mod thread;
 
 const SIMULATION: bool = cfg!(feature = "simulation");

@@ -4,7 +4,7 @@ use core::ptr;
 
 use motte_abi::call::{Status, exit};
 
-use crate::{ecall, entry, services::is_outside, thread::Thread};
+use crate::{bounds::is_outside, entry, tables, thread::Thread};
 
 const ALIGNMENT: usize = 16;
 
@@ -116,7 +116,7 @@ extern "C" fn sgx_ocall(index: u32, parameters: usize) -> Status {
         core::hint::cold_path();
         return Status::OCALL_NOT_ALLOWED;
     };
-    if index as usize >= ecall::ocall_count() {
+    if index as usize >= tables::ocall_count() {
         core::hint::cold_path();
         return Status::INVALID_FUNCTION;
     }

@@ -8,7 +8,7 @@ use motte_abi::growth::Change;
 use motte_abi::leaf::{PROTECT, PROTECT_BATCH};
 use motte_abi::sgx::Rights;
 
-use crate::{growth, leaf, services::is_within};
+use crate::{bounds::is_within, growth, leaf};
 
 /// Returns whether every thread is bound by the new `rights`, which are PROTECT's.
 ///

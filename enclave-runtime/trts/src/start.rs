@@ -4,8 +4,8 @@ use core::sync::atomic::{AtomicU8, AtomicU64, Ordering};
 
 use motte_abi::call::{Status, command};
 
-use crate::image::{self, tag};
-use crate::{crash, leaf, thread::Thread};
+use crate::dynamic::{self, tag};
+use crate::{crash, identity, thread::Thread};
 
 const NEW: u8 = 0;
 const STARTING: u8 = 1;
@@ -39,7 +39,7 @@ pub fn start(thread: &Thread, command: i64, cpu_features: [u64; 2]) -> Status {
         };
     }
     // SAFETY: only one thread gets here, and the others turn back until the state changes.
-    unsafe { image::relocate(thread) };
+    unsafe { dynamic::relocate(thread) };
     start_relocated(thread, cpu_features)
 }
 
@@ -49,7 +49,7 @@ fn start_relocated(thread: &Thread, cpu_features: [u64; 2]) -> Status {
     for (stored, claimed) in CPU_FEATURES.iter().zip(cpu_features) {
         stored.store(claimed, Ordering::Relaxed);
     }
-    match leaf::learn_settings() {
+    match identity::learn_settings() {
         Ok(()) if advance(&STATE, STARTING, RUNNING) => Status::SUCCESS,
         Ok(()) => Status::ENCLAVE_CRASHED,
         Err(status) => crash::mark(status),
@@ -65,8 +65,8 @@ pub fn construct_once() {
     if advance(&CONSTRUCTORS, NEW, STARTING) {
         // SAFETY: these arrays hold functions that the linker has collected for this purpose.
         unsafe {
-            let first = image::table::<Function>(tag::PREINIT_ARRAY, tag::PREINIT_ARRAY_SIZE);
-            let rest = image::table::<Function>(tag::INIT_ARRAY, tag::INIT_ARRAY_SIZE);
+            let first = dynamic::table::<Function>(tag::PREINIT_ARRAY, tag::PREINIT_ARRAY_SIZE);
+            let rest = dynamic::table::<Function>(tag::INIT_ARRAY, tag::INIT_ARRAY_SIZE);
             first
                 .iter()
                 .chain(rest)
@@ -87,7 +87,7 @@ pub fn destruct() {
     if is_constructed() {
         // SAFETY: the array holds functions that the linker has collected for this purpose.
         unsafe {
-            let all = image::table::<Function>(tag::FINI_ARRAY, tag::FINI_ARRAY_SIZE);
+            let all = dynamic::table::<Function>(tag::FINI_ARRAY, tag::FINI_ARRAY_SIZE);
             all.iter()
                 .rev()
                 .flatten()

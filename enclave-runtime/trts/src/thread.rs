@@ -6,14 +6,15 @@ use core::ptr;
 
 use motte_abi::layout::{CONTROL_PAGE_BELOW_TCS, SSA_ABOVE_TCS};
 
-use crate::exception::{ExceptionInfo, Landing};
+use crate::exception::{ExceptionInfo, landing::Landing};
 use crate::growth::{stack, threads};
 use crate::privileged::descriptors::Ring0;
 use crate::{
     callers::Caller,
     crash,
     ecall::Frame,
-    image, services,
+    image,
+    random::random,
     storage::{self, Storage},
 };
 
@@ -73,7 +74,7 @@ impl Thread {
         stack::prepare(self);
         // The zero byte stops string functions from copying or revealing the canary.
         self.canary
-            .set(services::random().unwrap_or_else(|| crash::abort()) << 8);
+            .set(random().unwrap_or_else(|| crash::abort()) << 8);
     }
 
     pub fn tcs(&self) -> usize {

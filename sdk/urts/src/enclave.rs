@@ -84,7 +84,7 @@ impl Enclave {
                 simulation::tell_debugger(file, space.start);
             }
         }
-        signals::install();
+        signals::chain::install();
         host_thread::watch_forks();
         let (gate, entry) = (gate::fastest(), space.start + layout.entry as usize);
         let door = |(index, offset)| Door {
@@ -191,7 +191,7 @@ impl Enclave {
     /// Makes every ECALL end with `status`, also those that wait for another thread.
     pub fn fail(&self, status: Status) {
         self.record(status);
-        self.pool.seats().iter().for_each(Seat::wake);
+        self.pool.seats().iter().for_each(|seat| seat.event.wake());
     }
 
     #[inline]

@@ -5,7 +5,7 @@ use std::cell::Cell;
 use std::sync::Once;
 use std::sync::atomic::{AtomicU32, Ordering};
 
-use crate::{SIMULATION, call::Call, registry, signals::AlternateStack};
+use crate::{SIMULATION, call::Call, registry, simulation::alternate_stack::AlternateStack};
 
 /// Starts as zeros and has no destructor, so that it is cheap to reach and safe in a signal handler.
 pub struct HostThread {

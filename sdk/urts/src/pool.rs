@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use motte_abi::call::NEW_THREAD;
 
 use crate::error::Result;
+use crate::event::Event;
 use crate::mapping::{Mapping, READ_WRITE};
 
 pub const FREE: u32 = 0;
@@ -30,8 +31,7 @@ const PAUSE: Duration = Duration::from_micros(100);
 #[repr(C, align(64))]
 pub struct Seat {
     holder: AtomicU32,
-    /// A binary semaphore: a wake-up that comes before the wait is not lost.
-    event: AtomicU32,
+    pub event: Event,
 }
 
 pub struct Pool {
@@ -229,42 +229,5 @@ impl Seat {
 
     pub fn mark_leaving(&self) {
         self.pass(ENCLAVE_THREAD, LEAVING);
-    }
-
-    pub fn wake(&self) {
-        if self.event.swap(1, Ordering::Release) == 0 {
-            self.futex(libc::FUTEX_WAKE, 1, None);
-        }
-    }
-
-    /// Returns false if the time ran out.
-    pub fn wait(&self, limit: Option<Duration>) -> bool {
-        let deadline = limit.and_then(|limit| Instant::now().checked_add(limit));
-        while self.event.swap(0, Ordering::Acquire) == 0 {
-            let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
-            if left.is_some_and(|left| left.is_zero()) {
-                return false;
-            }
-            self.futex(libc::FUTEX_WAIT, 0, left);
-        }
-        true
-    }
-
-    fn futex(&self, operation: i32, value: u32, limit: Option<Duration>) {
-        let limit = limit.map(|limit| libc::timespec {
-            tv_sec: limit.as_secs() as _,
-            tv_nsec: limit.subsec_nanos().into(),
-        });
-        let limit = limit.as_ref().map_or(std::ptr::null(), std::ptr::from_ref);
-        // SAFETY: both pointers are valid during the call.
-        unsafe {
-            libc::syscall(
-                libc::SYS_futex,
-                self.event.as_ptr(),
-                operation,
-                value,
-                limit,
-            )
-        };
     }
 }

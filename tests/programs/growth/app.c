@@ -184,6 +184,8 @@ static long check_stack(const char *name)
     CHECK_OK(trap_at_every_depth(enclave));
     CHECK_OK(leap(enclave, 500 * KIB));
     renew(name);
+    CHECK_OK(leap_from_the_very_end(enclave));
+    renew(name);
     CHECK_OK(test_registers(enclave));
     CHECK_GAINED(62, 66 + TABLES);
     return seen;

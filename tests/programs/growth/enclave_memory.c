@@ -1,4 +1,5 @@
 #include <errno.h>
+#include <motte_rights.h>
 #include <motte_runtime.h>
 #include <sgx_rsrv_mem_mngr.h>
 #include <stdlib.h>
@@ -80,6 +81,12 @@ void test_rights(void)
             CHECK(sgx_tprotect_rsrv_mem(pages + PAGE - 1, 2, rights) == SGX_SUCCESS);
             CHECK(rights_of(pages) == expected && rights_of(pages + PAGE) == expected);
         }
+        CHECK(motte_change_rights(pages, 2 * PAGE, MOTTE_WRITE) == SGX_SUCCESS);
+        CHECK(motte_change_rights(pages + PAGE, PAGE, MOTTE_EXECUTE) == SGX_SUCCESS);
+        CHECK(rights_of(pages) == 3 && rights_of(pages + PAGE) == 5);
+        CHECK(motte_change_rights(pages + 1, PAGE, 0) == SGX_ERROR_INVALID_PARAMETER);
+        CHECK(motte_change_rights(pages, -PAGE, 0) == SGX_ERROR_INVALID_PARAMETER);
+        CHECK(motte_change_rights(pages, PAGE, 8) == SGX_ERROR_INVALID_PARAMETER);
         CHECK(sgx_tprotect_rsrv_mem(pages, 3 * PAGE, 1) == SGX_ERROR_INVALID_PARAMETER);
         CHECK(sgx_tprotect_rsrv_mem(pages, -1, 1) == SGX_ERROR_INVALID_PARAMETER);
         CHECK(sgx_tprotect_rsrv_mem(pages, PAGE, 8) == SGX_ERROR_INVALID_PARAMETER);

@@ -1,3 +1,4 @@
+#include <motte_runtime.h>
 #include <sgx_trts_exception.h>
 #include <string.h>
 
@@ -6,6 +7,7 @@
 
 /* A stack starts with this. */
 enum { FIRST_PAGES = 8 << 10 };
+enum { PAGE = 4096, SMALLEST_STEP = 64 << 10 };
 
 __attribute__((noinline)) void dive(size_t depth)
 {
@@ -84,4 +86,32 @@ void call_out_at_every_depth(void)
 {
     for (size_t depth = FIRST_PAGES - 2048; depth < FIRST_PAGES; depth += 16)
         call_out_below(depth);
+}
+
+static size_t context_depth;
+
+static int measure_context(sgx_exception_info_t *info)
+{
+    context_depth = info->cpu_context.rsp - (uintptr_t)info;
+    return EXCEPTION_CONTINUE_EXECUTION;
+}
+
+/* Each leap starts where the exception's context still fits above the end of the stack's pages, with
+ * less and less room for the code that asks for more. It ends beyond the stack's next step. */
+void leap_from_the_very_end(void)
+{
+    CHECK(sgx_register_exception_handler(1, measure_context));
+    __asm__ volatile("int3" : : : "memory");
+    const motte_range_t stack = motte_stack_range();
+    const uintptr_t top = (uintptr_t)stack.base + stack.size;
+    size_t size = FIRST_PAGES;
+    for (size_t spare = 704; spare >= 256; spare -= 64) {
+        const uintptr_t start = top - size + context_depth + spare;
+        size += ((size / 4 > SMALLEST_STEP ? size / 4 : SMALLEST_STEP) + 2 * PAGE) & -PAGE;
+        uintptr_t other = start;
+        __asm__ volatile("xchg %0, %%rsp; movq $0, (%1); xchg %0, %%rsp"
+                         : "+&r"(other)
+                         : "r"(top - size)
+                         : "memory");
+    }
 }

@@ -62,5 +62,12 @@ int main(int count, char **arguments)
     CHECK_CONTAINS(message, "bad memory access at 0xffff8");
     CHECK_CONTAINS(message, "touch_nothing");
     CHECK_EQUAL(status, SGX_ERROR_ENCLAVE_CRASHED);
+
+    /* Between the rings, the registers are partly ring 3's. No handler may run with them. */
+    int line;
+    enclave = load_enclave("enclave.p.signed.so");
+    CHECK_EQUAL(RESULT_OF(enclave, fault_on_registers, 0), 0);
+    STDERR_OF(status = fault_on_registers(enclave, &line, 1));
+    CHECK_EQUAL(status, SGX_ERROR_ENCLAVE_CRASHED);
     return 0;
 }

@@ -135,3 +135,24 @@ int check_hostile_state(void)
     REQUIRE(RUN(single_step, 0) == PF && RUN(tell_ring, 0) == MOTTE_USER_STOPPED);
     return 0;
 }
+
+static int grant_page(sgx_exception_info_t *info)
+{
+    motte_protect((void *)(info->exinfo.faulting_address & -PAGE), PAGE, MOTTE_WRITE);
+    return EXCEPTION_CONTINUE_EXECUTION;
+}
+
+/* A handler mends the fault on a page of general registers, unless the ring switch takes it. */
+int fault_on_registers(int in_switch)
+{
+    static _Alignas(PAGE) char pages[2][PAGE];
+    motte_user_t *split = (motte_user_t *)(pages[1] - offsetof(sgx_cpu_context_t, rflags));
+    REQUIRE(RUN(tell_ring, 0) == MOTTE_USER_STOPPED);
+    split->registers.rip = ROUTINE(tell_ring);
+    REQUIRE(motte_set_fault_handler(PF, grant_page) == SGX_SUCCESS);
+    REQUIRE(motte_protect(pages[0], PAGE, 0) == SGX_SUCCESS);
+    if (!in_switch)
+        *(volatile uint64_t *)&split->registers.rax = 0;
+    REQUIRE(motte_user_run(split, NULL, NULL) == SGX_SUCCESS && split->registers.rax == 3);
+    return 0;
+}

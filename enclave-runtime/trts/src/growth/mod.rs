@@ -15,7 +15,7 @@ use motte_abi::growth::{Change, PageRequest};
 use motte_abi::leaf::{CONSENT, EACCEPT, EACCEPTCOPY};
 use motte_abi::sgx::{ExInfo, PageType, Rights, SecInfo};
 
-use crate::{SIMULATION, address_of, crash, entry, image, leaf, rights::protect, services};
+use crate::{SIMULATION, address_of, crash, entry, image, leaf, protection_keys, rights::protect};
 
 const READ_WRITE: Rights = Rights::READ.union(Rights::WRITE);
 
@@ -27,8 +27,7 @@ pub fn ask(change: Change, address: usize, size: usize) -> usize {
         size,
     };
     // The code that needs the pages does not know that it leaves the enclave.
-    let done =
-        services::keeping_protection_keys(|| entry::call_host(exit::CHANGE_PAGES, request.pack()));
+    let done = protection_keys::keeping(|| entry::call_host(exit::CHANGE_PAGES, request.pack()));
     done.min(size) / PAGE_SIZE * PAGE_SIZE
 }
 
@@ -162,19 +161,4 @@ pub fn user_region_mends(fault: ExInfo) -> bool {
     let hook: Option<extern "C" fn(u64, u32) -> c_int> =
         unsafe { core::mem::transmute(address_of!(weak "motte_page_fault")) };
     hook.is_some_and(|hook| hook(fault.address, fault.error_code) != 0)
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn motte_user_range() -> image::Span {
-    image::range_of(image::layout().user)
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn motte_heap_loaded() -> usize {
-    image::layout().loaded_heap().size as usize
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn motte_reserved_loaded() -> usize {
-    image::layout().loaded_reserved().size as usize
 }

@@ -60,7 +60,7 @@ pub struct Ring0 {
     /// While ring 3 runs, the RSP that started it. Otherwise 0.
     pub kernel_rsp: Cell<usize>,
     pub owned: Cell<u32>,
-    pub(super) recent: super::paging::RecentTables,
+    pub(super) recent: super::pages::RecentTables,
 }
 
 impl Ring0 {

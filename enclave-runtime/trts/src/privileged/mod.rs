@@ -6,6 +6,7 @@
 
 pub mod descriptors;
 mod interrupts;
+mod pages;
 mod paging;
 pub mod user;
 
@@ -16,9 +17,9 @@ use motte_abi::leaf::{OWN_EXCEPTIONS, OWNABLE_EXCEPTIONS};
 use motte_abi::settings::Mode;
 use motte_abi::x86::vector::{GP, PF};
 
+use crate::exception::handlers::{CONTINUE_EXECUTION, Handler};
 use crate::exception::{ALWAYS_REPORTED, ExceptionInfo};
-use crate::handlers::{CONTINUE_EXECUTION, Handler};
-use crate::{leaf, thread::Thread};
+use crate::{identity::identity, leaf, thread::Thread};
 
 /// Counts the changes that threads must catch up with. It stays 0 in the other modes.
 static EPOCH: AtomicU64 = AtomicU64::new(0);
@@ -27,7 +28,7 @@ static OWNED: AtomicU32 = AtomicU32::new(0);
 static FAULT_HANDLERS: [AtomicUsize; descriptors::VECTORS] = [const { AtomicUsize::new(0) }; _];
 
 fn is_available() -> bool {
-    !crate::SIMULATION && leaf::identity().mode == Mode::Privileged
+    !crate::SIMULATION && identity().mode == Mode::Privileged
 }
 
 #[inline(always)]
@@ -79,7 +80,7 @@ fn own(exceptions: u32) {
 /// the monitor's page tables a refused access is an exit anyway, so #PF stays with it.
 pub fn own_sgx_exceptions() {
     if is_available() {
-        let reported = u32::from(leaf::identity().has_exception_info) << GP;
+        let reported = u32::from(identity().has_exception_info) << GP;
         own(ALWAYS_REPORTED | reported);
     }
 }

@@ -4,7 +4,7 @@
 
 use std::ffi::c_int;
 
-use crate::signals;
+use crate::signals::chain;
 
 #[unsafe(no_mangle)]
 extern "C" fn sigaction(
@@ -12,7 +12,7 @@ extern "C" fn sigaction(
     new: Option<&libc::sigaction>,
     old: *mut libc::sigaction,
 ) -> c_int {
-    let Some(previous) = signals::exchange(signal, new.copied()) else {
+    let Some(previous) = chain::exchange(signal, new.copied()) else {
         return -1;
     };
     if !old.is_null() {
@@ -26,9 +26,9 @@ fn install(signal: c_int, handler: libc::sighandler_t, flags: c_int) -> libc::si
     let action = libc::sigaction {
         sa_sigaction: handler,
         sa_flags: flags,
-        ..signals::no_action()
+        ..chain::no_action()
     };
-    signals::exchange(signal, Some(action)).map_or(libc::SIG_ERR, |old| old.sa_sigaction)
+    chain::exchange(signal, Some(action)).map_or(libc::SIG_ERR, |old| old.sa_sigaction)
 }
 
 #[unsafe(no_mangle)]

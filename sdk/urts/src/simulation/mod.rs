@@ -1,5 +1,6 @@
 //! `SGX_MODE=SIM`: an enclave as ordinary memory of the process. It protects nothing.
 
+pub mod alternate_stack;
 pub mod exception;
 #[cfg(feature = "simulation")]
 mod interpose;

@@ -6,7 +6,8 @@ use std::time::Duration;
 use motte_abi::call::{Status, command};
 
 use crate::call::Call;
-use crate::{enclave::Enclave, host_thread::HostThread, pool::FREE, pool::Seat, registry};
+use crate::pool::{FREE, Seat};
+use crate::{enclave::Enclave, host_thread::HostThread, registry};
 
 fn with_seat(tcs: usize, action: impl Fn(&Enclave, &Seat) -> Status) -> Status {
     let attempt = |enclave: &Enclave| Some(action(enclave, enclave.seat(tcs)?));
@@ -19,7 +20,7 @@ fn with_seat(tcs: usize, action: impl Fn(&Enclave, &Seat) -> Status) -> Status {
 
 fn wait(tcs: usize, limit: Option<Duration>) -> Status {
     with_seat(tcs, |enclave, seat| match enclave.health() {
-        Ok(()) if seat.wait(limit) => Status::SUCCESS,
+        Ok(()) if seat.event.wait(limit) => Status::SUCCESS,
         Ok(()) => Status::UNEXPECTED,
         Err(status) => status,
     })
@@ -41,7 +42,7 @@ extern "C" fn sgx_thread_wait_untrusted_event_ocall(own: usize) -> Status {
 #[unsafe(no_mangle)]
 extern "C" fn sgx_thread_set_untrusted_event_ocall(waiter: usize) -> Status {
     with_seat(waiter, |_, seat| {
-        seat.wake();
+        seat.event.wake();
         Status::SUCCESS
     })
 }

@@ -1,4 +1,4 @@
-//! Signals: an enclave's exceptions go to the enclave, and all else to the application.
+//! Putting the runtime's signal handler in front of the application's, and passing signals on.
 
 use std::ffi::{c_int, c_void};
 use std::mem::transmute;
@@ -6,15 +6,12 @@ use std::ptr;
 use std::sync::Once;
 use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU64, AtomicUsize, Ordering::SeqCst};
 
-use libc::{REG_EFL, REG_RAX, REG_RBX, REG_RDI, REG_RIP, REG_RSI, REG_RSP, REG_TRAPNO, greg_t};
 use libc::{SA_NODEFER, SA_ONSTACK, SA_RESETHAND, SA_RESTART, SA_SIGINFO, SIG_DFL, SIG_IGN};
-use motte_abi::call::{Status, command};
-use motte_abi::leaf::ERESUME;
 
-use crate::call::{Call, Fault};
-use crate::{SIMULATION, gate, host_thread::HostThread, mapping::Mapping, simulation};
+use super::on_signal;
+use crate::SIMULATION;
 
-const FAULTS: [c_int; 5] = [
+pub const FAULTS: [c_int; 5] = [
     libc::SIGSEGV,
     libc::SIGBUS,
     libc::SIGILL,
@@ -129,71 +126,8 @@ pub fn install() {
     });
 }
 
-extern "C" fn on_signal(signal: c_int, info: *mut libc::siginfo_t, context: *mut libc::ucontext_t) {
-    let action = |in_simulated_enclave: bool| {
-        // SAFETY: the kernel passes both structures.
-        let (code, address, registers) = unsafe {
-            (
-                (*info).si_code,
-                (*info).si_addr() as usize,
-                &mut (*context).uc_mcontext.gregs,
-            )
-        };
-        // A signal from `kill` is no exception, wherever it finds the thread.
-        let is_exception = FAULTS.contains(&signal) && code > 0;
-        let is_inside = in_simulated_enclave || gate::is_aep(registers[REG_RIP as usize] as usize);
-        // SAFETY: the arguments are the kernel's.
-        let to_application = || unsafe { pass_on(signal, info, context) };
-        match is_inside
-            .then(|| HostThread::current().calls().next())
-            .flatten()
-        {
-            Some(call) if is_exception => {
-                let vector = registers[REG_TRAPNO as usize] as u8;
-                enclave_exception(call, Fault { vector, address }, registers);
-            }
-            Some(call) if SIMULATION => simulation::exception::on_host_stack(call, &to_application),
-            _ => to_application(),
-        }
-    };
-    if SIMULATION {
-        simulation::segment::as_host(&action)
-    } else {
-        action(false)
-    }
-}
-
-fn enclave_exception(call: &Call, fault: Fault, registers: &mut [greg_t; 23]) {
-    let door = call.door;
-    let is_resumable = registers[REG_RAX as usize] as u32 == ERESUME
-        && registers[REG_RBX as usize] as usize == door.tcs;
-    let host_rsp = match SIMULATION {
-        true => simulation::exception::exit(call, registers),
-        false => registers[REG_RSP as usize] as usize,
-    };
-    // A fault is on record if this one comes from the attempt to deliver it.
-    let status = if call.fault.replace(Some(fault)).is_some() || !(SIMULATION || is_resumable) {
-        Status::ENCLAVE_LOST
-    } else {
-        // SAFETY: this thread holds the TCS.
-        Status(unsafe { door.enter(command::EXCEPTION, 0, (0, 0), 0) }.value as u32)
-    };
-    if status == Status::SUCCESS {
-        call.delivered.set(call.fault.take());
-        if SIMULATION {
-            simulation::exception::resume(call, registers);
-        }
-        return;
-    }
-    registers[REG_RIP as usize] = gate::way_back() as greg_t;
-    registers[REG_RSP as usize] = host_rsp as greg_t;
-    registers[REG_EFL as usize] = 0;
-    registers[REG_RDI as usize] = gate::Exit::CRASHED;
-    registers[REG_RSI as usize] = status.0.into();
-}
-
 /// Does what the kernel would have done without the runtime.
-unsafe fn pass_on(signal: c_int, info: *mut libc::siginfo_t, context: *mut libc::ucontext_t) {
+pub unsafe fn pass_on(signal: c_int, info: *mut libc::siginfo_t, context: *mut libc::ucontext_t) {
     type Handler = unsafe extern "C" fn(c_int, *mut libc::siginfo_t, *mut c_void);
 
     let wish = WISHES[signal as usize].get();
@@ -225,55 +159,5 @@ unsafe fn pass_on(signal: c_int, info: *mut libc::siginfo_t, context: *mut libc:
             }
         }
         transmute::<usize, Handler>(wish.sa_sigaction)(signal, info, context.cast());
-    }
-}
-
-/// A stack for signals, without which a simulated enclave that overflows its own kills the process.
-pub struct AlternateStack {
-    mapping: Mapping,
-    start: usize,
-}
-
-fn alternate_stack(new: Option<&libc::stack_t>) -> libc::stack_t {
-    let mut old = libc::stack_t {
-        ss_sp: ptr::null_mut(),
-        ss_flags: 0,
-        ss_size: 0,
-    };
-    // SAFETY: a new stack stays mapped until it is replaced.
-    unsafe { libc::sigaltstack(new.map_or(ptr::null(), ptr::from_ref), &mut old) };
-    old
-}
-
-impl AlternateStack {
-    /// Does nothing if the thread has one.
-    pub fn install() -> Option<Self> {
-        (alternate_stack(None).ss_flags & libc::SS_DISABLE != 0).then_some(())?;
-        let (mapping, stack) = Mapping::guarded(1 << 20).ok()?;
-        let new = libc::stack_t {
-            ss_sp: stack.start as _,
-            ss_flags: 0,
-            ss_size: stack.len(),
-        };
-        alternate_stack(Some(&new));
-        Some(Self {
-            mapping,
-            start: stack.start,
-        })
-    }
-}
-
-impl Drop for AlternateStack {
-    fn drop(&mut self) {
-        let present = alternate_stack(None);
-        if present.ss_flags & libc::SS_ONSTACK != 0 {
-            // A signal handler has called `exit`, and is still using it.
-            self.mapping.size = 0;
-        } else if present.ss_sp as usize == self.start {
-            alternate_stack(Some(&libc::stack_t {
-                ss_flags: libc::SS_DISABLE,
-                ..present
-            }));
-        }
     }
 }

@@ -1,26 +1,17 @@
-//! The way from an exception to the enclave's handlers, and back.
-//!
-//! It starts with a description in the thread's [`Landing`] and a jump to
-//! `motte_exception_landing`. The monitor does both, or a P-enclave's own IDT. For what Linux must
-//! see first, and in simulation, the host enters with CSSA 1, and [`redirect`] arranges them for
-//! ERESUME. The landing code saves all registers on the thread's own stack, runs the handlers and
-//! continues at the context that they leave. Handlers thus run with CSSA 0: they can make OCALLs
-//! and raise exceptions of their own.
+//! The code that takes an exception to the thread's stack, and resumes after the handlers.
 
 use core::arch::global_asm;
 use core::cell::Cell;
 use core::mem::offset_of;
 use core::ops::Range;
-use core::sync::atomic::{Ordering, compiler_fence};
 
-use motte_abi::call::{CpuContext, Status, command};
+use motte_abi::call::CpuContext;
 use motte_abi::leaf::{FaultRecord, Gate, LAND_EXCEPTIONS, OWN_EXCEPTIONS};
-use motte_abi::sgx::{ExInfo, GprSgx};
-use motte_abi::x86::vector::{BP, DE, GP, MF, PF, UD, XM};
+use motte_abi::x86::vector::{GP, PF};
 
+use super::{ALWAYS_REPORTED, ExceptionInfo, handle, xsave_size};
 use crate::entry::{self, DEFAULT_MXCSR, SCRUBBED_STATE};
-use crate::privileged::{self, user};
-use crate::{address_of, crash, growth, handlers, image, leaf, start, thread::Thread};
+use crate::{address_of, leaf, start, thread::Thread};
 
 const RED_ZONE: usize = 128;
 /// Below the red zone, the way back parks RIP, RFLAGS and RDI.
@@ -29,19 +20,6 @@ const PARKING: usize = 24;
 const DISPATCH_STACK: usize = 320;
 /// The header of an XSAVE area.
 const XSAVE_HEADER: usize = 512;
-
-/// `sgx_exception_info_t`. An XSAVE area follows it.
-#[repr(C, align(64))]
-pub struct ExceptionInfo {
-    pub context: CpuContext,
-    pub vector: u32,
-    kind: u32,
-    pub details: ExInfo,
-    valid: u32,
-    aex_mitigation: u32,
-    xsave_size: u64,
-    reserved: u64,
-}
 
 /// An exception on its way to the stack, and what the code needs to take it there before it has a
 /// register to compute with. It starts with a [`FaultRecord`].
@@ -54,7 +32,7 @@ pub struct Landing {
     pub error_code: Cell<u64>,
     pub address: Cell<u64>,
     /// Set until the fields above have been copied. A fault meanwhile is the end.
-    is_busy: Cell<bool>,
+    pub(super) is_busy: Cell<bool>,
     /// The values of RSP that leave room on this thread's stack.
     lowest_rsp: Cell<usize>,
     highest_rsp: Cell<usize>,
@@ -68,15 +46,23 @@ const _: () = assert!(
         && offset_of!(Landing, is_busy) == size_of::<FaultRecord>()
 );
 
-/// The exceptions that SGX reports to an enclave whatever its MISCSELECT, but for #DB and #AC.
-pub const ALWAYS_REPORTED: u32 = 1 << DE | 1 << BP | 1 << UD | 1 << MF | 1 << XM;
-
 const ABOVE_XSAVE: usize = RED_ZONE + PARKING;
 
 impl Landing {
     /// The stack that an exception needs below RSP.
     pub fn room(&self) -> usize {
         self.depth.get() + DISPATCH_STACK
+    }
+
+    pub fn has_room_at(&self, rsp: usize) -> bool {
+        (self.lowest_rsp.get()..=self.highest_rsp.get()).contains(&rsp)
+    }
+
+    #[inline(always)]
+    pub fn xsave_size(&self) -> usize {
+        self.depth
+            .get()
+            .wrapping_sub(ABOVE_XSAVE + size_of::<ExceptionInfo>())
     }
 
     /// Makes every exception a stack overflow.
@@ -99,153 +85,6 @@ impl Landing {
             // SAFETY: the record lasts as long as the TCS, and its fields are cells.
             unsafe { leaf::enclu([LAND_EXCEPTIONS as usize, vectors, rip, record]) };
         }
-    }
-}
-
-/// Enough for XSAVE's standard form. CPUID would say exactly, but only the host can ask it.
-pub fn xsave_size() -> usize {
-    match leaf::enabled_state() & u64::from(SCRUBBED_STATE) {
-        0..8 => 832,
-        8..256 => 2688,
-        _ => image::ssa_frame_size(),
-    }
-}
-
-/// Runs a command that arrived with CSSA 1, on the small stack in the thread's control page.
-pub extern "C" fn dispatch(
-    command: i64,
-    argument: usize,
-    _area_start: usize,
-    thread: &Thread,
-    size: usize,
-) -> Status {
-    // SAFETY: CSSA is 1, so the CPU has filled in frame 0, and only this thread can reach it.
-    let saved = unsafe { &mut *(thread.saved_state_end() as *mut GprSgx).sub(1) };
-    match command {
-        command::EXCEPTION => {
-            redirect(thread, saved).map_or_else(crash::mark, |()| Status::SUCCESS)
-        }
-        command::INSPECT => crash::report(thread, saved, argument, size),
-        _ => Status::ECALL_NOT_ALLOWED,
-    }
-}
-
-fn redirect(thread: &Thread, saved: &mut GprSgx) -> Result<(), Status> {
-    let landing = &thread.landing;
-    if saved.rip == address_of!("motte_exception_refused") as u64 {
-        // For the crash report.
-        (saved.rip, saved.gprs.rax) = (landing.rip.get(), landing.rax.get());
-        landing.is_busy.set(true);
-    }
-    if !thread.unhandled.get().is_null() {
-        return Err(Status::UNHANDLED);
-    }
-    if !start::is_running() || entry::switching_stacks().contains(&(saved.rip as usize)) {
-        return Err(Status::ENCLAVE_CRASHED);
-    }
-    if thread.ring0.kernel_rsp.get() != 0 {
-        return stop_ring_3(saved);
-    }
-    if !(landing.lowest_rsp.get()..=landing.highest_rsp.get()).contains(&(saved.gprs.rsp as usize))
-    {
-        return Err(Status::STACK_OVERRUN);
-    }
-    // An interrupt leaves EXITINFO invalid, so the host cannot make up an exception.
-    if saved.exit_info & GprSgx::EXIT_VALID == 0
-        || landing.is_busy.get()
-        || is_landing(saved.rip as usize)
-    {
-        return Err(Status::ENCLAVE_CRASHED);
-    }
-    // SAFETY: EXINFO lies just below GPRSGX. Only #GP and #PF use it.
-    let details = unsafe {
-        (thread.saved_state_end() as *const GprSgx)
-            .sub(1)
-            .cast::<ExInfo>()
-            .sub(1)
-            .read()
-    };
-    landing.rax.set(saved.gprs.rax);
-    landing.rip.set(saved.rip);
-    landing.rflags.set(saved.rflags);
-    // Taking it means that one exception is handled once.
-    landing
-        .exit_info
-        .set(core::mem::take(&mut saved.exit_info).into());
-    landing.error_code.set(details.error_code.into());
-    landing.address.set(details.address);
-    saved.rip = address_of!("motte_exception_landing") as u64;
-    saved.rflags &= !entry::CLEAR_FLAGS;
-    Ok(())
-}
-
-/// Whether the fields of the [`Landing`] may be in use at `rip`, before it is marked as busy.
-fn is_landing(rip: usize) -> bool {
-    rip == address_of!("motte_exception_landing") || user::switching_rings()[1].contains(&rip)
-}
-
-/// Ring 3 has done something that only the monitor hears of, such as setting the trap flag. It
-/// gets a page fault at address 0, which ends its run. Its registers choose nothing here.
-fn stop_ring_3(saved: &mut GprSgx) -> Result<(), Status> {
-    if user::switching_rings()
-        .iter()
-        .any(|code| code.contains(&(saved.rip as usize)))
-    {
-        return Err(Status::ENCLAVE_CRASHED);
-    }
-    saved.rip = 0;
-    Ok(())
-}
-
-/// Whether the handlers of `sgx_register_exception_handler` are to see an exception.
-fn is_reported(thread: &Thread, vector: u8) -> bool {
-    leaf::identity().has_exception_info
-        || !matches!(vector, GP | PF)
-        || thread.ring0.owned.get() >> vector & 1 != 0
-}
-
-/// Completes `info`, which has its general registers and XSAVE area. Returns only if a handler has
-/// dealt with the exception.
-unsafe extern "C" fn handle(info: *mut ExceptionInfo) {
-    let thread = Thread::current();
-    let landing = &thread.landing;
-    let exit_info = landing.exit_info.get() as u32;
-    let vector = exit_info as u8;
-    let details = ExInfo {
-        address: if vector == PF {
-            landing.address.get()
-        } else {
-            0
-        },
-        error_code: if matches!(vector, GP | PF) {
-            landing.error_code.get() as u32
-        } else {
-            0
-        },
-        reserved: 0,
-    };
-    // SAFETY: the landing code has made room for `info`.
-    let is_handled = unsafe {
-        let info = &mut *info;
-        (info.context.rflags, info.context.rip) = (landing.rflags.get(), landing.rip.get());
-        (info.vector, info.kind, info.details) = (vector.into(), exit_info >> 8 & 7, details);
-        (info.valid, info.aex_mitigation, info.reserved) = (1, 0, 0);
-        info.xsave_size = landing
-            .depth
-            .get()
-            .wrapping_sub(ABOVE_XSAVE + size_of::<ExceptionInfo>())
-            as u64;
-        compiler_fence(Ordering::SeqCst);
-        landing.is_busy.set(false);
-        landing.exit_info.set(0);
-        (vector == PF && growth::stack::mends(thread, details.address as usize))
-            || privileged::handles(thread, info)
-            || (vector == PF && growth::user_region_mends(details))
-            || (is_reported(thread, vector) && handlers::run(info))
-    };
-    if !is_handled {
-        thread.unhandled.set(info);
-        crash::abort();
     }
 }
 

@@ -5,7 +5,8 @@ use core::ffi::{c_int, c_void};
 use core::ptr::{self, NonNull};
 use core::sync::atomic::{AtomicBool, Ordering};
 
-use crate::{exception::ExceptionInfo, services::is_within};
+use super::ExceptionInfo;
+use crate::bounds::is_within;
 
 pub const CONTINUE_EXECUTION: c_int = -1;
 

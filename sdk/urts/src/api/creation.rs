@@ -1,17 +1,18 @@
-//! The functions of `sgx_urts.h` and `motte_buffer.h`.
+//! Creating and destroying enclaves, as `sgx_urts.h` does it.
 
 use std::ffi::{CStr, OsStr, c_char, c_int, c_void};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::ptr;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::Ordering;
 
 use motte_abi::call::Status;
 
+use super::buffer::ANY_BUFFER;
 use crate::enclave::{Enclave, Options};
 use crate::error::{Error, Result, tell};
 use crate::identity::{KssConfig, MiscAttributes};
-use crate::{host_thread::HostThread, registry, switchless::Switchless};
+use crate::{registry, switchless::Switchless};
 
 // Bits of `ex_features`, and indices into `ex_features_p`.
 const ENCRYPTED: usize = 0;
@@ -19,9 +20,6 @@ const SWITCHLESS: usize = 1;
 const KSS: usize = 2;
 
 type Features = [*const c_void; 32];
-
-/// Spares programs without a buffer the search in `motte_buffer_around`.
-static ANY_BUFFER: AtomicBool = AtomicBool::new(false);
 
 /// The arguments that all ways of creating an enclave share.
 struct Creation<'a> {
@@ -182,90 +180,4 @@ extern "C" fn sgx_destroy_enclave(id: u64) -> Status {
     enclave.shut_down();
     enclave.close();
     Status::SUCCESS
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn sgx_get_target_info(id: u64, target: Option<&mut [u8; 512]>) -> Status {
-    let Some(target) = target else {
-        return Status::INVALID_PARAMETER;
-    };
-    let Some(enclave) = registry::get(id) else {
-        return Status::INVALID_ENCLAVE_ID;
-    };
-    *target = zerocopy::transmute!(enclave.identity.target_info());
-    Status::SUCCESS
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn sgx_get_enclave_file_handle(address: usize, target: Option<&mut c_int>) -> Status {
-    let enclave = registry::all().find(|enclave| enclave.range().contains(&address));
-    let (Some(enclave), Some(target)) = (enclave, target) else {
-        return Status::INVALID_PARAMETER;
-    };
-    let Some(descriptor) = enclave.descriptor() else {
-        return Status::FEATURE_NOT_SUPPORTED;
-    };
-    *target = descriptor;
-    Status::SUCCESS
-}
-
-/// `motte_buffer_t`.
-#[derive(Default)]
-#[repr(C)]
-struct Buffer {
-    base: usize,
-    size: usize,
-}
-
-impl Buffer {
-    fn of(enclave: &Enclave) -> Self {
-        Self {
-            base: enclave.memory.buffer.start,
-            size: enclave.memory.buffer.len(),
-        }
-    }
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn motte_buffer_of(id: u64) -> Buffer {
-    if !ANY_BUFFER.load(Ordering::Relaxed) {
-        return Buffer::default();
-    }
-    registry::get(id)
-        .map(|enclave| Buffer::of(&enclave))
-        .unwrap_or_default()
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn motte_buffer_around(address: usize) -> Buffer {
-    if !ANY_BUFFER.load(Ordering::Relaxed) {
-        return Buffer::default();
-    }
-    let around = |enclave: &Enclave| {
-        enclave
-            .memory
-            .buffer
-            .contains(&address)
-            .then(|| Buffer::of(enclave))
-    };
-    // The caller's own enclave first: it may be one that is being destroyed, and so has no id.
-    (HostThread::current()
-        .calls()
-        .next()
-        .and_then(|call| around(call.enclave)))
-    .or_else(|| registry::all().find_map(|enclave| around(&enclave)))
-    .unwrap_or_default()
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn motte_buffer_alloc(id: u64, size: usize) -> usize {
-    registry::get(id)
-        .and_then(|enclave| enclave.memory.allocate(size))
-        .unwrap_or(0)
-}
-
-#[unsafe(no_mangle)]
-unsafe extern "C" fn motte_buffer_free(id: u64, block: usize) {
-    // SAFETY: the header asks this of the caller.
-    registry::get(id).inspect(|enclave| unsafe { enclave.memory.free(block) });
 }

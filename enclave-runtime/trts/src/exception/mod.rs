@@ -1,0 +1,96 @@
+//! The way from an exception to the enclave's handlers, and back.
+//!
+//! It starts with a description in the thread's [`Landing`](landing::Landing) and a jump to
+//! `motte_exception_landing`. The monitor does both, or a P-enclave's own IDT. For what Linux must
+//! see first, and in simulation, the host enters with CSSA 1, and [`redirect`] arranges them for
+//! ERESUME. The landing code saves all registers on the thread's own stack, runs the handlers and
+//! continues at the context that they leave. Handlers thus run with CSSA 0: they can make OCALLs
+//! and raise exceptions of their own.
+
+pub mod handlers;
+pub mod landing;
+pub mod redirect;
+
+use core::sync::atomic::{Ordering, compiler_fence};
+
+use motte_abi::call::CpuContext;
+use motte_abi::sgx::ExInfo;
+use motte_abi::x86::vector::{BP, DE, GP, MF, PF, UD, XM};
+
+use crate::entry::SCRUBBED_STATE;
+use crate::{crash, growth, identity::identity, image, privileged, thread::Thread};
+
+/// `sgx_exception_info_t`. An XSAVE area follows it.
+#[repr(C, align(64))]
+pub struct ExceptionInfo {
+    pub context: CpuContext,
+    pub vector: u32,
+    kind: u32,
+    pub details: ExInfo,
+    valid: u32,
+    aex_mitigation: u32,
+    xsave_size: u64,
+    reserved: u64,
+}
+
+/// The exceptions that SGX reports to an enclave whatever its MISCSELECT, but for #DB and #AC.
+pub const ALWAYS_REPORTED: u32 = 1 << DE | 1 << BP | 1 << UD | 1 << MF | 1 << XM;
+
+/// Enough for XSAVE's standard form. CPUID would say exactly, but only the host can ask it.
+pub fn xsave_size() -> usize {
+    // SAFETY: XSAVE is always enabled in an enclave.
+    let enabled = unsafe { core::arch::x86_64::_xgetbv(0) };
+    match enabled & u64::from(SCRUBBED_STATE) {
+        0..8 => 832,
+        8..256 => 2688,
+        _ => image::ssa_frame_size(),
+    }
+}
+
+/// Whether the handlers of `sgx_register_exception_handler` are to see an exception.
+fn is_reported(thread: &Thread, vector: u8) -> bool {
+    identity().has_exception_info
+        || !matches!(vector, GP | PF)
+        || thread.ring0.owned.get() >> vector & 1 != 0
+}
+
+/// Completes `info`, which has its general registers and XSAVE area. Returns only if a handler has
+/// dealt with the exception.
+unsafe extern "C" fn handle(info: *mut ExceptionInfo) {
+    let thread = Thread::current();
+    let landing = &thread.landing;
+    let exit_info = landing.exit_info.get() as u32;
+    let vector = exit_info as u8;
+    let details = ExInfo {
+        address: if vector == PF {
+            landing.address.get()
+        } else {
+            0
+        },
+        error_code: if matches!(vector, GP | PF) {
+            landing.error_code.get() as u32
+        } else {
+            0
+        },
+        reserved: 0,
+    };
+    // SAFETY: the landing code has made room for `info`.
+    let is_handled = unsafe {
+        let info = &mut *info;
+        (info.context.rflags, info.context.rip) = (landing.rflags.get(), landing.rip.get());
+        (info.vector, info.kind, info.details) = (vector.into(), exit_info >> 8 & 7, details);
+        (info.valid, info.aex_mitigation, info.reserved) = (1, 0, 0);
+        info.xsave_size = landing.xsave_size() as u64;
+        compiler_fence(Ordering::SeqCst);
+        landing.is_busy.set(false);
+        landing.exit_info.set(0);
+        (vector == PF && growth::stack::mends(thread, details.address as usize))
+            || privileged::handles(thread, info)
+            || (vector == PF && growth::user_region_mends(details))
+            || (is_reported(thread, vector) && handlers::run(info))
+    };
+    if !is_handled {
+        thread.unhandled.set(info);
+        crash::abort();
+    }
+}

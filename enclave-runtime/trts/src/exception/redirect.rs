@@ -1,0 +1,91 @@
+//! An exception that Linux saw first. The host enters with CSSA 1, and ERESUME then lands it.
+
+use motte_abi::call::{Status, command};
+use motte_abi::sgx::{ExInfo, GprSgx};
+
+use crate::{address_of, crash, entry, privileged::user, start, thread::Thread};
+
+/// Runs a command that arrived with CSSA 1, on the small stack in the thread's control page.
+pub extern "C" fn dispatch(
+    command: i64,
+    argument: usize,
+    _area_start: usize,
+    thread: &Thread,
+    size: usize,
+) -> Status {
+    // SAFETY: CSSA is 1, so the CPU has filled in frame 0, and only this thread can reach it.
+    let saved = unsafe { &mut *(thread.saved_state_end() as *mut GprSgx).sub(1) };
+    match command {
+        command::EXCEPTION => {
+            redirect(thread, saved).map_or_else(crash::mark, |()| Status::SUCCESS)
+        }
+        command::INSPECT => crash::report(thread, saved, argument, size),
+        _ => Status::ECALL_NOT_ALLOWED,
+    }
+}
+
+fn redirect(thread: &Thread, saved: &mut GprSgx) -> Result<(), Status> {
+    let landing = &thread.landing;
+    if saved.rip == address_of!("motte_exception_refused") as u64 {
+        // For the crash report.
+        (saved.rip, saved.gprs.rax) = (landing.rip.get(), landing.rax.get());
+        landing.is_busy.set(true);
+    }
+    if !thread.unhandled.get().is_null() {
+        return Err(Status::UNHANDLED);
+    }
+    if !start::is_running() || entry::switching_stacks().contains(&(saved.rip as usize)) {
+        return Err(Status::ENCLAVE_CRASHED);
+    }
+    if thread.ring0.kernel_rsp.get() != 0 {
+        return stop_ring_3(saved);
+    }
+    if !landing.has_room_at(saved.gprs.rsp as usize) {
+        return Err(Status::STACK_OVERRUN);
+    }
+    // An interrupt leaves EXITINFO invalid, so the host cannot make up an exception.
+    if saved.exit_info & GprSgx::EXIT_VALID == 0
+        || landing.is_busy.get()
+        || is_landing(saved.rip as usize)
+    {
+        return Err(Status::ENCLAVE_CRASHED);
+    }
+    // SAFETY: EXINFO lies just below GPRSGX. Only #GP and #PF use it.
+    let details = unsafe {
+        (thread.saved_state_end() as *const GprSgx)
+            .sub(1)
+            .cast::<ExInfo>()
+            .sub(1)
+            .read()
+    };
+    landing.rax.set(saved.gprs.rax);
+    landing.rip.set(saved.rip);
+    landing.rflags.set(saved.rflags);
+    // Taking it means that one exception is handled once.
+    landing
+        .exit_info
+        .set(core::mem::take(&mut saved.exit_info).into());
+    landing.error_code.set(details.error_code.into());
+    landing.address.set(details.address);
+    saved.rip = address_of!("motte_exception_landing") as u64;
+    saved.rflags &= !entry::CLEAR_FLAGS;
+    Ok(())
+}
+
+/// Whether the fields of the thread's landing may be in use at `rip`, before it is marked as busy.
+fn is_landing(rip: usize) -> bool {
+    rip == address_of!("motte_exception_landing") || user::switching_rings()[1].contains(&rip)
+}
+
+/// Ring 3 has done something that only the monitor hears of, such as setting the trap flag. It
+/// gets a page fault at address 0, which ends its run. Its registers choose nothing here.
+fn stop_ring_3(saved: &mut GprSgx) -> Result<(), Status> {
+    if user::switching_rings()
+        .iter()
+        .any(|code| code.contains(&(saved.rip as usize)))
+    {
+        return Err(Status::ENCLAVE_CRASHED);
+    }
+    saved.rip = 0;
+    Ok(())
+}

@@ -1,0 +1,7 @@
+<EnclaveConfiguration>
+  <StackMinSize>0x4000</StackMinSize>
+  <StackMaxSize>0x20000</StackMaxSize>
+  <HeapMaxSize>0x10000</HeapMaxSize>
+  <MiscSelect>0</MiscSelect>
+  <MiscMask>0xffffffff</MiscMask>
+</EnclaveConfiguration>

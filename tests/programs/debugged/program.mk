@@ -1,0 +1,1 @@
+debugged.in_simulation :=
