@@ -13,8 +13,6 @@ use crate::{ocall::Offer, thread::Thread};
 /// An ECALL in progress. It lives on the stack of the thread that runs it.
 pub struct Frame {
     pub area: Cell<Offer>,
-    /// The OCALL that this ECALL is waiting for.
-    pub ocall: Cell<Option<u32>>,
     kind: Kind,
 }
 
@@ -154,7 +152,9 @@ fn nested(thread: &Thread, outer: &Frame, index: usize, argument: usize) -> Stat
     let Some(bridge) = ecall(index).and_then(|ecall| ecall.bridge) else {
         return Status::INVALID_FUNCTION;
     };
-    if !outer.ocall.get().is_some_and(|ocall| allows(ocall, index)) {
+    // SAFETY: a thread that is entered while it has a frame is parked, just above this stack.
+    let parked = unsafe { thread.parked.get().as_ref() };
+    if !parked.is_some_and(|parked| allows(parked.request, index)) {
         return Status::ECALL_NOT_ALLOWED;
     }
     let area = Offer::Checked(outer.area.get().area().rest());
@@ -182,7 +182,6 @@ impl Frame {
     fn new(area: Offer, kind: Kind) -> Self {
         Self {
             area: Cell::new(area),
-            ocall: Cell::new(None),
             kind,
         }
     }

@@ -31,10 +31,22 @@ pub static INITIAL_STATE: InitialState = {
     InitialState(words)
 };
 
+/// The top of a parked thread's stack. The registers that it must keep follow.
+#[repr(C)]
+pub struct Parked {
+    /// MXCSR and the x87 control word, in as much space as keeps the stack aligned.
+    controls: [u64; 2],
+    /// What [`call_host`] has asked for.
+    pub request: i64,
+}
+
 unsafe extern "C" {
     /// Parks the thread and leaves the enclave, until the host answers with OCALL_RETURN.
     #[link_name = "motte_call_host"]
     pub safe fn call_host(request: i64, argument: usize) -> usize;
+
+    /// The same code, for a request whose answer is a status.
+    pub safe fn motte_ocall(index: i64, parameters: usize) -> Status;
 
     /// Returns from the innermost entry, dropping every stack frame since.
     pub fn motte_unwind_to_entry(status: Status) -> !;
@@ -54,19 +66,46 @@ global_asm!(
     fninit
     .endm
 
+    .macro through_gate afterwards
+    cmp byte ptr [rip + {gate}], {gate_vmmcall}
+    jb 3f
+    ja 2f
+    vmmcall
+    \afterwards
+2:  vmcall
+    \afterwards
+3:  enclu
+    \afterwards
+    .endm
+
+    // In mode HU the monitor must read each ENCLU, and remembers one page. So all are in this block.
     .text
-    .global enclave_entry, motte_call_host, motte_unwind_to_entry, motte_entry_start, motte_entry_end
-    .hidden motte_call_host, motte_unwind_to_entry, motte_entry_start, motte_entry_end
+    .balign {block_size}
+    .global enclave_entry
+    .irp label, enclu, call_host, ocall, entry_start, entry_end, unwind_to_entry
+    .global motte_\label
+    .hidden motte_\label
+    .endr
+
+    // Runs the leaf in RAX.
+    .type motte_enclu, @function
+motte_enclu:
+    .cfi_startproc
+    through_gate ret
+    .cfi_endproc
+    .size motte_enclu, . - motte_enclu
 
     .type motte_call_host, @function
 motte_call_host:
+motte_ocall:
     push rbx
     push rbp
     push r12
     push r13
     push r14
     push r15
-    push rax
+    push rdi
+    sub rsp, {parked_request}
     // The entry code may push this far, and cannot wait for the stack to grow.
     test [rsp - 64], eax
     stmxcsr [rsp]
@@ -98,7 +137,7 @@ enclave_entry:
     sanitise
     ldmxcsr [rsp]
     fldcw [rsp + 4]
-    pop rax
+    add rsp, {parked_size}
     pop r15
     pop r14
     pop r13
@@ -144,17 +183,7 @@ enclave_entry:
     .if {simulation}
     jmp rbx
     .endif
-    cmp byte ptr [rip + {gate}], {gate_vmmcall}
-    jne .Lother_gate
-    vmmcall
-    ud2
-.Lother_gate:
-    jb .Lenclu
-    vmcall
-    ud2
-.Lenclu:
-    enclu
-    ud2
+    through_gate ud2
 
 .Lcrashed:
     mov eax, {status_crashed}
@@ -188,7 +217,11 @@ motte_unwind_to_entry:
     mov eax, edi
     mov rsp, fs:[{entered}]
     jmp .Lreturn
+    .org motte_enclu + {block_size}, 0xcc
     "#,
+    parked_request = const offset_of!(Parked, request),
+    parked_size = const size_of::<Parked>(),
+    block_size = const 1024,
     clear_flags = const CLEAR_FLAGS,
     scrubbed_state = const SCRUBBED_STATE,
     host_rip = const offset_of!(Thread, host_rip),

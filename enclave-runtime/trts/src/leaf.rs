@@ -1,7 +1,7 @@
 //! The leaves of ENCLU.
 
 use core::arch::asm;
-use core::sync::atomic::{AtomicU8, Ordering};
+use core::sync::atomic::AtomicU8;
 
 use motte_abi::call::exit;
 use motte_abi::leaf::{EGETKEY, EREPORT, Gate};
@@ -30,27 +30,17 @@ pub unsafe fn enclu(mut registers: [usize; 4]) -> [usize; 4] {
         return registers;
     }
     let [rax, rbx, rcx, rdx] = &mut registers;
-    macro_rules! through {
-        ($gate:literal) => {
-            asm!(
-                "xchg rbx, rsi",
-                $gate,
-                "xchg rbx, rsi",
-                inout("rax") * rax,
-                inout("rsi") * rbx,
-                inout("rcx") * rcx,
-                inout("rdx") * rdx,
-                options(nostack),
-            )
-        };
-    }
     // SAFETY: the caller's promise.
     unsafe {
-        match GATE.load(Ordering::Relaxed) {
-            gate if gate == Gate::Vmmcall as u8 => through!("vmmcall"),
-            gate if gate == Gate::Vmcall as u8 => through!("vmcall"),
-            _ => through!("enclu"),
-        }
+        asm!(
+            "xchg rbx, rsi",
+            "call motte_enclu",
+            "xchg rbx, rsi",
+            inout("rax") * rax,
+            inout("rsi") * rbx,
+            inout("rcx") * rcx,
+            inout("rdx") * rdx,
+        );
     }
     registers
 }

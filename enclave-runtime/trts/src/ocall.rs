@@ -112,18 +112,15 @@ extern "C" fn sgx_ocfree() {
 
 #[unsafe(no_mangle)]
 extern "C" fn sgx_ocall(index: u32, parameters: usize) -> Status {
-    let Some(frame) = Thread::current().frame() else {
+    if Thread::current().frame().is_none() {
         core::hint::cold_path();
         return Status::OCALL_NOT_ALLOWED;
-    };
+    }
     if index as usize >= tables::ocall_count() {
         core::hint::cold_path();
         return Status::INVALID_FUNCTION;
     }
-    let outer = frame.ocall.replace(Some(index));
-    let status = entry::call_host(index.into(), parameters);
-    frame.ocall.set(outer);
-    Status(status as u32)
+    entry::motte_ocall(index.into(), parameters)
 }
 
 // An ordinary OCALL, unless libsgx_tswitchless replaces it.

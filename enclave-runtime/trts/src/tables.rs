@@ -35,12 +35,16 @@ pub fn ocall_count() -> usize {
     unsafe { (*allow_table()).count }
 }
 
-pub fn allows(ocall: u32, ecall: usize) -> bool {
-    // SAFETY: the table has a row for each OCALL and a column for each ECALL, and both indices
-    // have been checked.
+/// Whether the host may make an ECALL during a request. The runtime's own requests allow none.
+pub fn allows(request: i64, ecall: usize) -> bool {
+    let ocall = request as usize;
+    if ocall >= ocall_count() || ecall >= ecalls().len() {
+        return false;
+    }
+    // SAFETY: the table has a row for each OCALL and a column for each ECALL.
     unsafe {
         let rows = (&raw const (*allow_table()).rows).cast::<u8>();
-        *rows.add(ocall as usize * ecalls().len() + ecall) != 0
+        *rows.add(ocall * ecalls().len() + ecall) != 0
     }
 }
 

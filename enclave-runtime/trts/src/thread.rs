@@ -6,6 +6,7 @@ use core::ptr;
 
 use motte_abi::layout::{CONTROL_PAGE_BELOW_TCS, SSA_ABOVE_TCS};
 
+use crate::entry::Parked;
 use crate::exception::{ExceptionInfo, landing::Landing};
 use crate::growth::{stack, threads};
 use crate::privileged::descriptors::Ring0;
@@ -31,8 +32,8 @@ pub struct Thread {
     pub host_rip: Cell<usize>,
     pub host_rsp: Cell<usize>,
     pub host_rbp: Cell<usize>,
-    /// RSP in the innermost OCALL, or 0.
-    pub parked: Cell<usize>,
+    /// RSP in the innermost OCALL, or null.
+    pub parked: Cell<*const Parked>,
     /// RSP at the innermost ECALL.
     pub entered: Cell<usize>,
     frame: Cell<*const Frame>,

@@ -74,17 +74,15 @@ fn reach(thread: &Thread, address: usize) -> bool {
     if needed >= bottom {
         return true;
     }
-    // While the thread is out, a frame that waits for no OCALL makes it refuse every ECALL.
-    let Some(frame) = thread.frame() else {
+    // Without a frame, the host could start an ECALL on this stack while the thread is out.
+    if thread.frame().is_none() {
         return false;
-    };
-    let ocall = frame.ocall.take();
+    }
     let step = ((stack.end - bottom) / 4).clamp(SMALLEST_STEP, LARGEST_STEP);
     let generous = (bottom - step.next_multiple_of(PAGE_SIZE)).clamp(stack.start, needed);
     // SAFETY: only this thread changes its stack, which has no page below `bottom`.
     let grow_to = |target: usize| unsafe { commit(target, bottom - target) }.then_some(target);
     let reached = grow_to(generous).or_else(|| (generous < needed).then(|| grow_to(needed))?);
-    frame.ocall.set(ocall);
     reached.map(|target| set_bottom(thread, target)).is_some()
 }
 
