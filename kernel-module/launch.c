@@ -60,6 +60,20 @@ static int refuse_sleep(struct notifier_block *block, unsigned long event, void 
 
 static struct notifier_block sleep_notifier = { .notifier_call = refuse_sleep };
 
+/* KVM may go by the CPU's features as they were at boot, and would fault as it starts. */
+static int refuse_kvm(struct notifier_block *block, unsigned long event, void *data)
+{
+	const struct module *module = data;
+
+	if (event != MODULE_STATE_COMING ||
+	    (strcmp(module->name, "kvm_amd") && strcmp(module->name, "kvm_intel")))
+		return NOTIFY_DONE;
+	pr_warn("%s cannot run under the monitor; run `motte unload` first\n", module->name);
+	return notifier_from_errno(-EBUSY);
+}
+
+static struct notifier_block module_notifier = { .notifier_call = refuse_kvm };
+
 static int register_devices(void)
 {
 	int error = misc_register(&motte_provision_device);
@@ -162,6 +176,7 @@ int motte_launch(const struct motte_launch *launch)
 		return error < 0 ? error : -ENODEV;
 	}
 	register_pm_notifier(&sleep_notifier);
+	register_module_notifier(&module_notifier);
 	__module_get(THIS_MODULE);
 	motte_running = true;
 	return 0;
@@ -183,6 +198,7 @@ int motte_unload(void)
 	motte_image_release();
 	cpu_hotplug_enable();
 	unregister_pm_notifier(&sleep_notifier);
+	unregister_module_notifier(&module_notifier);
 	module_put(THIS_MODULE);
 	pr_info("the monitor is unloaded\n");
 	return 0;

@@ -8,6 +8,7 @@ $(PROBE_MODULES): $(BUILD)/system-tests/probe/%/probe.ko: $(PROBE_SOURCES) $(DEP
 	$(call kbuild,$*,$(BUILD)/probe-module/$*,$(PROBE_SOURCES),modules)
 	@install -D -m 644 -t $(@D) $(BUILD)/probe-module/$*/*.ko
 	@strip --strip-debug --remove-section .BTF $(@D)/*.ko
+	@LC_ALL=C sed s/cpu_probe/kvm_intel/g $(@D)/cpu_probe.ko >$(@D)/named_like_kvm.ko
 
 .PHONY: probe
 probe: $(PROBE_MODULES) $(BUILD)/system-tests/physical-memory

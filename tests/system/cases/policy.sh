@@ -80,6 +80,8 @@ if grep -q -s freeze /sys/power/state; then
     is_refused freeze /sys/power/state
     dmesg | grep -q "cannot sleep under the monitor" || fail "the refusal to sleep has no reason"
 fi
+kvm=probe/$MOTTE_VM_KERNEL/named_like_kvm.ko
+insmod "$kvm" 2>/dev/null && echo "KVM was loaded" && wrong=1
 
 # None of this has cost the keys.
 expect_status 0 motte log
@@ -88,6 +90,8 @@ case $output in *"is wiped"*) fail "$output" ;; esac
 
 motte unload
 try_table bare
+insmod "$kvm"
+rmmod kvm_intel
 if [ "$(nproc)" -gt 1 ] && ! on_bochs; then
     echo 0 >/sys/devices/system/cpu/cpu1/online
     echo 1 >/sys/devices/system/cpu/cpu1/online
