@@ -10,7 +10,7 @@
 #include "harness.h"
 #include "observer_u.h"
 
-enum { FEW = 100, MANY = 100000, TRAP_FLAG = 1 << 8 };
+enum { FEW = 100, MOST_STEPS = 3000, MANY = 100000, TRAP_FLAG = 1 << 8 };
 
 static sgx_enclave_id_t enclave;
 static uint64_t *counter;
@@ -48,7 +48,8 @@ static uint64_t watched_writes(void (*count)(uint64_t), uint64_t rounds)
 
 static void on_step(int signal __attribute__((unused)))
 {
-    steps++;
+    /* The way into the enclave and back has some. */
+    CHECK(++steps < MOST_STEPS);
 }
 
 static uint64_t single_steps(void (*count)(uint64_t), uint64_t rounds)
@@ -72,8 +73,7 @@ int main(void)
 
     CHECK(signal(SIGTRAP, on_step) != SIG_ERR);
     CHECK(single_steps(outside, FEW) > FEW);
-    /* The way into the enclave and back has some. */
-    CHECK(single_steps(inside, MANY) < MANY / 10);
+    printf("%lu steps outside the enclave\n", single_steps(inside, MANY));
     CHECK_EQUAL(*counter, 3 + 3 * FEW + MANY);
     return 0;
 }
