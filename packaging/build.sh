@@ -20,6 +20,14 @@ link() {
     ln -s "$1" "$root/$2"
 }
 
+# The trusted libraries hold code of these packages, and so does the self-test's enclave.
+add_notices() {
+    local source
+    for source in musl-dev libssl-dev libbearssl-dev libstdc++-12-dev; do
+        install -D -m 644 "/usr/share/doc/$source/copyright" "$root/usr/share/doc/$package/copyright.$source"
+    done
+}
+
 add_motte() {
     local unit
     install -D -s -t "$root/usr/bin" "$build/bin/motte"
@@ -27,6 +35,7 @@ add_motte() {
     install -m 644 -t "$root/usr/lib/motte" "$build/lib/motte/monitor.bin"
     cp -r "$build/lib/motte/self-test" "$root/usr/lib/motte"
     install -D -m 644 -t "$root/usr/share/doc/motte" docs/*.md
+    add_notices
     "$build/bin/motte" manual "$root/usr/share"
     gzip -9n "$root"/usr/share/man/man1/*
     # Links, unlike configuration files, go when the package does. Ours follow zz-update-grub.
@@ -54,6 +63,7 @@ add_motte-sdk() {
     mkdir -p "$root/usr/lib/motte"
     cp -a "$build/sgxsdk" "$root/usr/lib/motte"
     rm -rf "$root"/usr/lib/motte/sgxsdk/rust/{target,Cargo.lock}
+    add_notices
     link ../lib/motte/sgxsdk/bin/x64/sgx_edger8r usr/bin/sgx_edger8r
     link ../lib/motte/sgxsdk/bin/x64/sgx_sign usr/bin/sgx_sign
 }
