@@ -63,7 +63,7 @@ static void check_exception_at_every_step(void)
     int steps = 0;
     CHECK(sigaction(SIGTRAP, &debugger, &runtime) == 0);
     while (status == SGX_SUCCESS) {
-        STDERR_OF(status = interrupt_after(++steps));
+        status = interrupt_after(++steps);
         CHECK_EQUAL(calls_of_handler, status == SGX_SUCCESS);
         CHECK_EQUAL(calls, status == SGX_SUCCESS);
     }
