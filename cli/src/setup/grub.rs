@@ -16,9 +16,11 @@ pub const ENTRY_ID: &str = "motte";
 /// Marks a boot through Motte's entry.
 pub const INIT_OPTION: &str = "rdinit=/motte/init";
 
+/// Linux 6.12's kvm_amd goes by what the CPU had at boot, so it would load beneath the monitor and fault.
 pub fn boot_options(region: Range) -> String {
     format!(
-        "memmap={}${:#x} amd_iommu=off intel_iommu=off intremap=off mem_encrypt=off {INIT_OPTION}",
+        "memmap={}${:#x} amd_iommu=off intel_iommu=off intremap=off mem_encrypt=off \
+         module_blacklist=kvm_amd,kvm_intel {INIT_OPTION}",
         Size(region.size),
         region.start
     )
