@@ -17,10 +17,10 @@ work=$build/install-test debs=$build/deb
 . "$tests/root.sh"
 . "$tests/system.sh"
 
-all_stages=(base disk install refused use upgrade upgraded clean no-owner no-owner-upgrade)
+all_stages=(base disk install refused use upgrade upgraded clean services no-owner no-owner-upgrade)
 declare -A parent=(
     [install]=disk [refused]=install [use]=refused [upgrade]=use [upgraded]=upgrade [clean]=upgraded
-    [no-owner]=refused [no-owner-upgrade]=no-owner
+    [services]=refused [no-owner]=refused [no-owner-upgrade]=no-owner
 )
 
 # boot STAGE FOLDER: the server runs that stage of server.sh, and powers off. It has no network.
@@ -32,9 +32,10 @@ boot() {
     qemu-img create -q -f qcow2 -F $format -b "$from/disk" disk
     cp -r "$from/tpm" .
     echo "$1" >stage
-    tar -cf input stage -C "$tests" server.sh -C ../system lib.sh -C ../../packaging self-test -C "$build" deb
+    tar -cf input stage -C "$tests" server.sh -C ../system lib.sh -C ../../packaging self-test -C "$build" deb \
+        -C system-tests attestation -C "$work/disk.done" next-motte.deb
     truncate --size +1M input
-    truncate --size 16M output
+    truncate --size 256M output
     swtpm socket --tpm2 --tpmstate dir=tpm --ctrl type=unixio,path=socket --terminate &
     until [[ -S socket ]]; do
         kill -0 $!
@@ -51,16 +52,29 @@ boot() {
     rm input output
 }
 
-# The relying party's side. The policy of the second is the one that the upgrade predicted.
+# The relying party's side, and the owner's.
 check_outside() {
-    local verify=("$build/bin/motte" verify results/quote --report-data 6e6f6e6365 --policy)
+    local verify=("$build/bin/motte" verify --report-data 6e6f6e6365 --policy)
     case $1 in
-    use) expect_status 0 "${verify[@]}" results/policy.toml ;;
+    use | services) expect_status 0 "${verify[@]}" results/policy.toml results/quote ;;
+    upgrade) check_as_owner ;;
     upgraded)
-        expect_status 0 "${verify[@]}" ../upgrade.done/results/next-boot.toml
-        expect_status 1 "${verify[@]}" ../use.done/results/policy.toml
+        expect_status 0 "${verify[@]}" ../upgrade.done/results/next-boot.toml results/quote
+        expect_status 1 "${verify[@]}" ../use.done/results/policy.toml results/quote
         ;;
     esac
+}
+
+# The boot that was approved before, and the files that changed, account for all of the next one.
+check_as_owner() {
+    local review=("$build/bin/motte" approve sign --dry-run --policy results/next-boot.toml
+        --reference ../refused.done/results/next-boot.toml
+        --initramfs results/initrd.img --grub-file results/grub.cfg --monitor results/monitor.bin)
+    expect_status 0 "${review[@]}" --kernel results/vmlinuz
+    expect_output "Every measurement is accounted for" "^ok .*rdinit=/motte/init"
+    echo "$output"
+    expect_status 1 "${review[@]}"
+    expect_output "^DIFFERS .*/motte/vmlinuz"
 }
 
 run_stage() {

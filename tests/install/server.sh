@@ -21,6 +21,14 @@ install_newer_kernel() {
     dpkg --install linux-image-6.12*.deb
 }
 
+# in_container [OPTION...] COMMAND...: it has the server's programs, and no device but those named.
+in_container() {
+    mkdir -p container
+    cp -a /bin /lib /lib64 container
+    podman --storage-driver vfs --cgroup-manager cgroupfs run --rm --network none \
+        --volume /usr:/usr:ro --volume /srv/attestation:/app:ro --rootfs "$@"
+}
+
 stage_install() {
     echo COMPRESSLEVEL=1 >>/etc/initramfs-tools/conf.d/emulator
     dpkg-deb --fsys-tarfile deb/motte_*.deb | tar -x ./usr/bin/motte
@@ -61,14 +69,13 @@ stage_refused() {
     truncate --size +512 /boot/motte/initrd.img
     try 0 motte setup
     expect_output "approval of the next boot is in the TPM"
+    cp /var/lib/motte/next-boot.toml results
 }
 
 stage_use() {
     try 0 motte doctor
     try 0 motte status
     expect_output "production"
-    try 0 systemctl is-active motte-aesm
-    [ -S /var/run/aesmd/aesm.socket ] || fail "the quoting service has no socket"
     try 0 as_user 'motte self-test'
     cp /home/alice/motte-report.txt results
 
@@ -80,17 +87,25 @@ stage_use() {
 }
 
 stage_upgrade() {
+    try 0 dpkg --install next-motte.deb
+    expect_output "approval of the next boot is in the TPM"
     try 0 install_newer_kernel
     expect_output "Linux 6.12" "approval of the next boot is in the TPM"
-    cp /var/lib/motte/next-boot.toml results
+    cp /var/lib/motte/next-boot.toml /boot/grub/grub.cfg /boot/motte/vmlinuz /boot/motte/initrd.img \
+        /usr/lib/motte/monitor.bin results
 }
 
 stage_upgraded() {
+    # A service may start before udev has seen the devices.
+    expect_equal "the devices' groups" "$(stat -c %G:%a /dev/sgx_enclave /dev/sgx_provision | xargs)" "sgx:660 sgx_prv:660"
     try 0 uname -r
     expect_output '^6\.12'
     try 0 as_user 'cd example && ./app enclave.signed.so unseal sealed && ./app enclave.signed.so quote quote nonce'
     expect_output "^before the upgrade$"
     cp /home/alice/example/quote results
+    udevadm settle --timeout 3000
+    expect_status 1 grep kvm_amd /proc/modules
+    expect_equal "the kernel's warnings" "$(dmesg | grep 'Call Trace')" ""
     dpkg --purge motte motte-sdk motte-runtime motte-dkms
 }
 
@@ -100,12 +115,33 @@ stage_clean() {
     expect_equal "the list of failed units" "$(systemctl --failed --no-legend)" ""
 }
 
+stage_services() {
+    try 0 systemctl is-active motte-aesm
+    until [ -S /run/aesmd/aesm.socket ]; do
+        systemctl is-active --quiet motte-aesm
+        sleep 1
+    done
+    # This client has only as much room for a quote as Gramine.
+    try 0 attestation/app aesm-quote results/quote nonce
+    motte policy --enclave attestation/enclave.signed.so >results/policy.toml
+    wc -c results/quote
+
+    try 0 in_container --device motte.local/sgx=enclave --device motte.local/sgx=aesm \
+        --device motte.local/sgx=provision /srv/container \
+        sh -c '[ -c /dev/sgx_provision ] && motte status && /app/app aesm-quote /dev/null nonce'
+    try 1 in_container /srv/container /app/app seal /dev/null secret
+    expect_output sgx_create_enclave
+}
+
 stage_no_owner() {
     try 0 motte setup --undo
     expect_status 1 grep -E 'memmap|id .motte' /boot/grub/grub.cfg
     try 0 motte setup --undo
     expect_output "nothing to undo"
     try 0 motte setup --epc 32M
+    mv /boot/motte/initrd.img .
+    try 0 motte setup
+    cmp initrd.img /boot/motte/initrd.img || fail "the same files gave another initramfs"
 }
 
 # The first boot launches. Nothing may then change it unasked.
@@ -116,12 +152,14 @@ stage_no_owner_upgrade() {
     expect_output "would stay shut" "MOTTE_NEW_KEYS=yes"
     try 1 motte setup --epc 64M
     expect_output "would stay shut" "--new-keys"
+    try 0 dpkg --install next-motte.deb
+    expect_output "would stay shut" "not up to date"
     expect_equal "what the refusals left" "$(boot_files)" "$before"
     echo '# an edit' >>/boot/grub/grub.cfg
     try 0 motte doctor
-    expect_output "GRUB's configuration has changed"
+    expect_output "GRUB's configuration has changed" "entry is older than /usr/lib/motte/monitor.bin"
     try 0 motte setup --new-keys
-    cmp /var/lib/motte/former/1/initrd.img /boot/motte/initrd.img
+    cmp /var/lib/motte/former/2/initrd.img initrd.img
 }
 
 rm -rf results

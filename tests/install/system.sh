@@ -12,7 +12,7 @@ stage_base() {
     echo MODULES=list >"$root/etc/initramfs-tools/conf.d/emulator"
     in_root "$root" apt-get install --yes --no-install-recommends \
         systemd-sysv udev initramfs-tools zstd grub2-common grub-efi-amd64-signed shim-signed \
-        dkms g++ make openssl libtss2-sys1 libtss2-mu0 libtss2-tcti-device0 adduser \
+        dkms g++ make openssl libtss2-sys1 libtss2-mu0 libtss2-tcti-device0 adduser podman crun \
         linux-headers-cloud-amd64 linux-headers-6.12-cloud-amd64
     printf '%s\n' virtio_pci virtio_blk ext4 >>"$root/etc/initramfs-tools/modules"
     in_root "$root" apt-get install --yes --no-install-recommends linux-image-cloud-amd64
@@ -54,6 +54,15 @@ GRUB
     rm -rf --one-file-system "$root" "$esp"
     mkdir "$1/tpm"
     swtpm_setup --tpm2 --tpmstate "$1/tpm" --pcr-banks sha256
+    make_next_package "$1"
+}
+
+# The package motte, with a monitor that has another digest.
+make_next_package() {
+    dpkg-deb --raw-extract "$debs"/motte_*.deb "$1/next"
+    printf '\0' >>"$1/next/usr/lib/motte/monitor.bin"
+    dpkg-deb -Zzstd --build "$1/next" "$1/next-motte.deb"
+    rm -r "$1/next"
 }
 
 configure() {
@@ -79,5 +88,6 @@ StandardOutput=file:/dev/ttyS0
 WantedBy=graphical.target
 UNIT
     in_root "$1" systemctl enable stage.service
-    in_root "$1" systemctl mask getty.target timers.target e2scrub_reap.service
+    in_root "$1" systemctl mask getty.target timers.target e2scrub_reap.service \
+        podman.socket podman.service podman-restart.service podman-auto-update.service
 }
