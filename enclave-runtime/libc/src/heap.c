@@ -75,6 +75,8 @@ static void *ask_dlmalloc(size_t alignment, size_t size)
 /* Is called with the lock, and drops it. */
 __attribute__((noinline)) static void *allocate_anew(size_t alignment, size_t size)
 {
+    if (size >= LARGE_REQUEST)
+        return_kept_blocks();
     resume_keeping();
     void *block = ask_dlmalloc(alignment, size);
     if (!block) {
@@ -109,6 +111,8 @@ static bool resize_in_place(void *block, size_t size)
 {
     lock();
     checked_chunk(block);
+    if (size >= LARGE_REQUEST)
+        return_kept_blocks();
     const bool is_resized = dlrealloc_in_place(block, size);
     unlock();
     return is_resized;

@@ -10,6 +10,8 @@ enum {
     /* A kept block can hold up the heap's shrinking. So after this many freed bytes all go back,
      * and none is kept until something is allocated again. */
     KEEPING_PERIOD = 256 << 10,
+    /* A block of this size is placed as if none were kept, or it could strand much of the heap. */
+    LARGE_REQUEST = 32 << 10,
 };
 
 /* No pointer lies in a freed block, where a stale write could change it. */

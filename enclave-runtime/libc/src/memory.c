@@ -124,15 +124,25 @@ static inline unsigned mismatch(const unsigned char *a, const unsigned char *b)
     return __builtin_ia32_pmovmskb128((vector)(AT(const vector, a) == AT(const vector, b))) - 0xffff;
 }
 
+/* The order of two bytes that were seen to differ. Never 0, though the host may have made them equal since. */
+static inline int order(const unsigned char *a, const unsigned char *b)
+{
+    const int difference = *(const volatile unsigned char *)a - *(const volatile unsigned char *)b;
+    return difference ? difference : 1;
+}
+
 /* Compares up to two `type`s as a head and a tail, which may overlap. */
-#define COMPARE_ENDS(type)                                                             \
-    do {                                                                               \
-        size_t at = AT(const type, a) == AT(const type, b) ? n - sizeof(type) : 0;     \
-        const uint64_t bits = AT(const type, a + at) ^ AT(const type, b + at);         \
-        if (!bits)                                                                     \
-            return 0;                                                                  \
-        at += (unsigned)__builtin_ctzll(bits) / 8;                                     \
-        return a[at] - b[at];                                                          \
+#define COMPARE_ENDS(type)                                               \
+    do {                                                                 \
+        size_t at = 0;                                                   \
+        uint64_t bits = AT(const type, a) ^ AT(const type, b);           \
+        if (!bits) {                                                     \
+            at = n - sizeof(type);                                       \
+            if (!(bits = AT(const type, a + at) ^ AT(const type, b + at))) \
+                return 0;                                                \
+        }                                                                \
+        at += (unsigned)__builtin_ctzll(bits) / 8;                       \
+        return order(a + at, b + at);                                    \
     } while (0)
 
 int memcmp(const void *left, const void *right, size_t n)
@@ -150,7 +160,7 @@ int memcmp(const void *left, const void *right, size_t n)
             }
         }
         at += (unsigned)__builtin_ctz(bits);
-        return a[at] - b[at];
+        return order(a + at, b + at);
     }
     if (n >= 8)
         COMPARE_ENDS(word64);
@@ -158,7 +168,7 @@ int memcmp(const void *left, const void *right, size_t n)
         COMPARE_ENDS(word32);
     for (; n; a++, b++, n--)
         if (*a != *b)
-            return *a - *b;
+            return order(a, b);
     return 0;
 }
 

@@ -153,7 +153,8 @@ fn nested(thread: &Thread, outer: &Frame, index: usize, argument: usize) -> Stat
         return Status::INVALID_FUNCTION;
     };
     // SAFETY: a thread that is entered while it has a frame is parked, just above this stack.
-    let parked = unsafe { thread.parked.get().as_ref() };
+    // `thread.parked` would not do: any exit since, such as one for more stack, has changed it.
+    let parked = unsafe { (*thread.entered.get()).parked.as_ref() };
     if !parked.is_some_and(|parked| allows(parked.request, index)) {
         return Status::ECALL_NOT_ALLOWED;
     }

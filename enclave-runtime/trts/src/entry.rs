@@ -40,6 +40,13 @@ pub struct Parked {
     pub request: i64,
 }
 
+/// What an entry pushes first, and gives back to the thread as it returns.
+#[repr(C)]
+pub struct Entered {
+    outer: *const Entered,
+    pub parked: *const Parked,
+}
+
 unsafe extern "C" {
     /// Parks the thread and leaves the enclave, until the host answers with OCALL_RETURN.
     #[link_name = "motte_call_host"]

@@ -6,7 +6,7 @@ use core::ptr;
 
 use motte_abi::layout::{CONTROL_PAGE_BELOW_TCS, SSA_ABOVE_TCS};
 
-use crate::entry::Parked;
+use crate::entry::{Entered, Parked};
 use crate::exception::{ExceptionInfo, landing::Landing};
 use crate::growth::{stack, threads};
 use crate::privileged::descriptors::Ring0;
@@ -35,7 +35,7 @@ pub struct Thread {
     /// RSP in the innermost OCALL, or null.
     pub parked: Cell<*const Parked>,
     /// RSP at the innermost ECALL.
-    pub entered: Cell<usize>,
+    pub entered: Cell<*const Entered>,
     frame: Cell<*const Frame>,
     /// The exception that crashed the enclave because no handler wanted it.
     pub unhandled: Cell<*const ExceptionInfo>,

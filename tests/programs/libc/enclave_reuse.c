@@ -75,6 +75,21 @@ static void kept_blocks_make_way(void)
     free(blocks[0]);
 }
 
+static void a_kept_block_strands_no_room(void)
+{
+    blocks[0] = malloc(HEAP / 10);
+    blocks[1] = malloc(5000);
+    blocks[2] = malloc(2000);
+    CHECK(blocks[2] > blocks[1] && blocks[1] > blocks[0]);
+    for (int index = 0; index < 3; index++)
+        free(blocks[index]);
+    blocks[0] = malloc(HEAP / 2);
+    blocks[1] = malloc(HEAP / 2 - HEAP / 20);
+    CHECK(blocks[0] && blocks[1]);
+    free(blocks[0]);
+    free(blocks[1]);
+}
+
 /* Or else the heap could not shrink. */
 static void many_frees_leave_nothing_kept(int is_backwards)
 {
@@ -91,6 +106,7 @@ void test_reuse(void)
 {
     blocks_keep_their_content();
     kept_blocks_make_way();
+    a_kept_block_strands_no_room();
     many_frees_leave_nothing_kept(0);
     many_frees_leave_nothing_kept(1);
 }
