@@ -56,7 +56,6 @@ pub mod vector {
     pub const PF: u8 = 14;
     pub const MF: u8 = 16;
     pub const AC: u8 = 17;
-    pub const MC: u8 = 18;
     pub const XM: u8 = 19;
     pub const SX: u8 = 30;
 }
@@ -145,4 +144,36 @@ impl Exception {
 /// Whether the bits above the lowest `bits` all repeat the highest of those.
 pub const fn is_canonical(address: u64, bits: u32) -> bool {
     ((address << (64 - bits)) as i64 >> (64 - bits)) as u64 == address
+}
+
+/// The rules of XSETBV (SDM volume 1, "Enabling the XSAVE Feature Set").
+pub fn is_legal_xcr0(value: u64, supported: u64) -> bool {
+    const X87: u64 = 1 << 0;
+    const SSE: u64 = 1 << 1;
+    const AVX: u64 = 1 << 2;
+    const MPX: u64 = 0b11 << 3;
+    const AVX_512: u64 = 0b111 << 5;
+    const AMX: u64 = 0b11 << 17;
+    let needs = |part: u64, others: u64| value & part == 0 || !value & (part | others) == 0;
+    value & !supported == 0
+        && value & X87 != 0
+        && needs(AVX, SSE)
+        && needs(MPX, 0)
+        && needs(AVX_512, AVX)
+        && needs(AMX, 0)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::is_legal_xcr0;
+
+    #[test]
+    fn xcr0_takes_only_what_xsetbv_would() {
+        for value in [1, 3, 7, 0x1f, 0xe7, 0x203, 0x6_02e7] {
+            assert!(is_legal_xcr0(value, 0x6_02ff), "{value:#x}");
+        }
+        for value in [0, 2, 5, 0xb, 0x27, 0xe3, 0x103, 0x2_0003, 1 << 63 | 3] {
+            assert!(!is_legal_xcr0(value, 0x6_02ff), "{value:#x}");
+        }
+    }
 }

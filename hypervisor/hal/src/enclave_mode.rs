@@ -51,6 +51,7 @@ pub struct Entrant<'a> {
     pub start: Start<'a>,
     /// A legal value for XCR0.
     pub xfrm: u64,
+    /// Canonical.
     pub bases: SegmentBases,
 }
 
@@ -86,7 +87,7 @@ impl Cpu {
         };
         match start {
             Start::GuestUser => self.backend.load_user(bases),
-            // SAFETY: the monitor uses no data segment. A bad base is a fault, not a danger.
+            // SAFETY: the monitor uses no data segment. A base that is not canonical makes it fail.
             Start::HostUser => unsafe {
                 asm!("mov ds, {0:x}", "mov es, {0:x}", in(reg) 0, options(nomem, nostack));
                 x86::write_fs_base(bases.fs);

@@ -183,7 +183,8 @@ impl Host {
     /// Zeroes the event stacks, whose frames hold a HU-enclave's RIP, RSP and RAX.
     pub fn wipe_event_stacks(&self) {
         for guard in &self.guards[..EVENT_STACKS] {
-            // SAFETY: no handler is running, since they run to their end before this code does.
+            // SAFETY: the stacks are mapped, and hold only handlers' frames. Another CPU's NMI
+            // handler may lose its frame; the monitor then fails, and resets the machine.
             unsafe { ((guard + PAGE) as *mut u8).write_bytes(0, EVENT_STACK_SIZE as usize - 16) };
         }
     }

@@ -34,14 +34,6 @@ pub(crate) struct HostPages {
     lifetime: u32,
 }
 
-/// What a view must do before it is used again.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Repair {
-    Flush,
-    /// Start afresh, and map what is left in the list.
-    Rebuild,
-}
-
 impl HostPages {
     /// `paging` is that of the current entry, and so of every page in the list.
     pub fn remember(&mut self, paging: Paging, page: HostPage) {
@@ -86,8 +78,9 @@ impl HostPages {
         self.lifetime != 0 && self.paging.is(paging)
     }
 
-    /// Unmaps whatever Linux may have taken back since the last entry.
-    pub fn prune(&mut self, paging: Paging) -> Repair {
+    /// Unmaps whatever Linux may have taken back since the last entry. Returns whether the view
+    /// must start afresh and map what is left in the list, rather than only flush.
+    pub fn prune(&mut self, paging: Paging) -> bool {
         let keep = self.may_keep(paging);
         self.retain(|page| {
             let kept = keep && page.translation.still_holds();
@@ -96,11 +89,7 @@ impl HostPages {
             }
             kept
         });
-        if self.overflowed {
-            Repair::Rebuild
-        } else {
-            Repair::Flush
-        }
+        self.overflowed
     }
 
     /// Empties the list, for a view that starts afresh.

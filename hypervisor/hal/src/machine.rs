@@ -1,12 +1,12 @@
-//! What all CPUs share: the checks of the hardware, and the division of the reserved region.
+//! What all CPUs share: the hardware, and the division of the reserved region.
 
 use core::sync::atomic::Ordering::{Relaxed, Release};
 use core::sync::atomic::{AtomicPtr, AtomicU32, AtomicU64};
 
 use motte_abi::devices::Devices;
 use motte_abi::launch::{
-    Encryption, IMAGE_BASE, IMAGE_SPAN, ImageHeader, MAX_CPUS, PHYSICAL_BASE, Parameters,
-    PowerPorts, REGION_ALIGN, Range, Refusal,
+    IMAGE_SPAN, ImageHeader, MAX_CPUS, PHYSICAL_BASE, Parameters, PowerPorts, REGION_ALIGN, Range,
+    Refusal,
 };
 use motte_abi::leaf::Gate;
 use motte_abi::settings::Mode;
@@ -16,22 +16,20 @@ use motte_abi::x86::Frame;
 use crate::apic::Apic;
 use crate::arena::Arena;
 use crate::backend::{Setup, Vendor};
+use crate::checks::{check_encryption, check_features, check_memory, find_vendor, require};
 use crate::cpu::Cpu;
 use crate::encryption::Cipher;
 use crate::host::{Controls, Host};
-use crate::iommu::{self, Iommus, Registers};
-use crate::paging::{
-    ACCESSED, Builder, DIRTY, GLOBAL, NO_EXECUTE, PAGE, PRESENT, UNCACHED, WRITABLE, span,
-    user_page,
-};
+use crate::host_memory::map_host;
+use crate::iommu::{self, Iommus};
+use crate::paging::{PAGE, span, user_page};
 use crate::ports::PortMap;
 use crate::primary_memory::{Guarded, PrimaryMemory};
 use crate::ram::Ram;
 use crate::view::{MAX_VIEWS, MIN_VIEWS, Sources, Views};
-use crate::x86::{self, bit, cpuid, cr4, efer, msr};
-use crate::{Monitor, svm, vectors, vmx};
+use crate::x86::{self, cr4};
+use crate::{Monitor, vectors};
 
-const MAX_RAM: u64 = 64 << 40;
 const EPCM_ENTRY_SIZE: u64 = 16;
 /// At most, for a CPU's back end, its `Cpu` and the monitor's room.
 const CPU_NEEDS: u64 = 32 * PAGE;
@@ -63,120 +61,6 @@ pub struct Machine {
     pub(crate) sources: Sources,
     /// The CPUs under the monitor that have not wiped their stacks to leave.
     pub(crate) cpus_inside: AtomicU32,
-}
-
-fn require(condition: bool, otherwise: Refusal) -> Result<(), Refusal> {
-    if condition { Ok(()) } else { Err(otherwise) }
-}
-
-fn find_vendor() -> Result<&'static dyn Vendor, Refusal> {
-    if svm::is_present() {
-        Ok(&svm::Svm)
-    } else if vmx::is_present() {
-        Ok(&vmx::Vmx)
-    } else {
-        Err(Refusal::NoVirtualization)
-    }
-}
-
-fn check_features() -> Result<(), Refusal> {
-    require(x86::read_cr4() & cr4::OSXSAVE != 0, Refusal::NoXsave)?;
-    require(
-        bit(cpuid(1, 0).ecx, 30) && x86::random().is_some(),
-        Refusal::NoRdrand,
-    )?;
-    require(
-        cpuid(0, 0).eax >= 7 && bit(cpuid(7, 0).ebx, 0),
-        Refusal::NoFsgsbase,
-    )?;
-    require(bit(cpuid(0x8000_0001, 0).edx, 26), Refusal::NoGigabytePages)?;
-    require(
-        x86::read_msr(msr::EFER) & efer::NXE != 0,
-        Refusal::NoExecuteDisable,
-    )
-}
-
-/// Returns the RAM.
-fn check_memory(parameters: &Parameters) -> Result<&[Range], Refusal> {
-    let region = parameters.region;
-    let ram = parameters
-        .ram
-        .get(..parameters.ram_count as usize)
-        .ok_or(Refusal::MachineTooLarge)?;
-    require(
-        (1..=MAX_CPUS).contains(&parameters.cpus),
-        Refusal::MachineTooLarge,
-    )?;
-    require(
-        ram.iter()
-            .chain([&region])
-            .all(|range| range.end() <= MAX_RAM),
-        Refusal::MachineTooLarge,
-    )?;
-    require(
-        (region.start | region.size).is_multiple_of(REGION_ALIGN),
-        Refusal::RegionNotReserved,
-    )?;
-    let is_apart = |range: &Range| range.end() <= region.start || range.start >= region.end();
-    require(ram.iter().all(is_apart), Refusal::RegionNotReserved)?;
-    require(region.size > IMAGE_SPAN, Refusal::RegionTooSmall)?;
-    Ok(ram)
-}
-
-/// The loader has already placed the image, so it must have come to the same answer.
-fn check_encryption(parameters: &Parameters) -> Result<Option<Cipher>, Refusal> {
-    let setting = Encryption::from_flags(parameters.config.flags).ok_or(Refusal::BadConfig)?;
-    let cipher = Cipher::choose(setting, parameters.region, &cpuid, &x86::read_msr)?;
-    let address_bit = cipher.map_or(0, Cipher::address_bit);
-    require(address_bit == parameters.encryption_bit, Refusal::BadImage)?;
-    // Or else Linux's nested table, and the IOMMUs', would map the region in the clear.
-    require(
-        address_bit == 0 || address_bit >> parameters.physical_address_bits != 0,
-        Refusal::KernelFeature,
-    )?;
-    Ok(cipher)
-}
-
-/// What the monitor maps, never both writable and executable: the image, the rest of the region,
-/// the APIC, the IOMMUs and Linux's RAM. The stacks lie below `fine_end`, in small pages.
-fn map_host(
-    builder: &mut Builder,
-    image: &ImageHeader,
-    parameters: &Parameters,
-    ram: &[Range],
-    fine_end: u64,
-) -> Option<()> {
-    const CODE: u64 = PRESENT | ACCESSED | DIRTY | GLOBAL;
-    const DATA: u64 = CODE | WRITABLE | NO_EXECUTE;
-    let (region, encrypted) = (parameters.region, parameters.encryption_bit);
-    let sections = [
-        (0, image.text_end, CODE),
-        (image.text_end, image.read_only_end, CODE | NO_EXECUTE),
-        (image.read_only_end, image.memory_end, DATA),
-    ];
-    for (start, end, bits) in sections {
-        builder.map(
-            IMAGE_BASE + start,
-            region.start + start,
-            end - start,
-            1,
-            bits | encrypted,
-        )?;
-    }
-    for (index, unit) in parameters.devices.iommus().iter().enumerate() {
-        let Registers { base, size } = Registers::of(index, unit);
-        builder.map(base, unit.registers.start, size, 1, DATA | UNCACHED)?;
-    }
-    let mut map = |start: u64, end: u64, top: u32, bits: u64| {
-        builder.map(PHYSICAL_BASE + start, start, end - start, top, bits)
-    };
-    map(region.start + IMAGE_SPAN, fine_end, 1, DATA | encrypted)?;
-    map(fine_end, region.end(), 3, DATA | encrypted)?;
-    if let Apic::Memory(base) = Apic::find() {
-        map(base, base + PAGE, 1, DATA | UNCACHED)?;
-    }
-    ram.iter()
-        .try_for_each(|range| map(range.start, range.end(), 3, DATA))
 }
 
 impl Machine {

@@ -13,7 +13,7 @@ use motte_abi::settings::Mode;
 use motte_abi::sgx::Rights;
 
 use crate::backend::{GuestMemory, NestedFormat};
-use crate::host_pages::{HostPage, HostPages, Repair};
+use crate::host_pages::{HostPage, HostPages};
 use crate::paging::{Builder, Frames, PAGE, Tree, fill, span, user_page};
 use crate::walk::{Paging, Translation};
 
@@ -119,7 +119,7 @@ impl View {
             self.start_over(sources);
         }
         self.stale = true;
-        if self.host_pages.prune(paging) == Repair::Rebuild {
+        if self.host_pages.prune(paging) {
             let recent = self.host_pages.drain();
             self.build(sources);
             for page in recent {

@@ -4,7 +4,7 @@
 
 use motte_abi::PAGE_SIZE;
 use motte_abi::leaf;
-use motte_abi::settings::Mode;
+use motte_abi::settings::Mode::{self, GuestUser as GU, HostUser as HU, Privileged as P};
 use motte_abi::x86::{Exception, vector};
 use motte_hal::{
     Application, Cpu, Directory, EnclaveMode, Entrant, Exit, KnownPage, Miss, Notes, Space, Start,
@@ -42,40 +42,16 @@ pub fn call(
         let entered = (monitor.sgx).eresume(pass, frame, application.xcr0, registers, load_vectors);
         let thread = entered.map_err(miss)?;
         tally.count(Event::Eresume);
-        return visit(monitor, cpu, tally, application, thread, true, None);
+        return visit(monitor, cpu, tally, application, thread, None);
     }
     let entered = (monitor.sgx).eenter(pass, frame, application.xcr0, &mut cpu.registers);
     let thread = entered.map_err(miss)?;
     tally.count(Event::Eenter);
     // A copy for each mode, which then need not ask again.
     match thread.mode {
-        Mode::GuestUser => visit(
-            monitor,
-            cpu,
-            tally,
-            application,
-            thread,
-            false,
-            Some(Mode::GuestUser),
-        ),
-        Mode::HostUser => visit(
-            monitor,
-            cpu,
-            tally,
-            application,
-            thread,
-            false,
-            Some(Mode::HostUser),
-        ),
-        Mode::Privileged => visit(
-            monitor,
-            cpu,
-            tally,
-            application,
-            thread,
-            false,
-            Some(Mode::Privileged),
-        ),
+        GU => visit(monitor, cpu, tally, application, thread, Some(GU)),
+        HU => visit(monitor, cpu, tally, application, thread, Some(HU)),
+        P => visit(monitor, cpu, tally, application, thread, Some(P)),
     }
 }
 
@@ -87,7 +63,8 @@ fn miss(denied: Denied) -> Miss {
     }
 }
 
-/// Runs a thread that has been let in, until it leaves.
+/// Runs a thread that has been let in, until it leaves. `entered_as` is its mode after EENTER,
+/// and `None` after ERESUME.
 #[inline(always)]
 fn visit(
     monitor: &Monitor,
@@ -95,8 +72,7 @@ fn visit(
     tally: &Tally,
     application: Application,
     thread: Thread<'_, 'static>,
-    is_resumed: bool,
-    mode: Option<Mode>,
+    entered_as: Option<Mode>,
 ) -> Result<(), Miss> {
     let interrupted;
     let entrant = Entrant {
@@ -104,11 +80,11 @@ fn visit(
             id: thread.enclave_id,
             generation: thread.generation,
         },
-        start: match mode.unwrap_or(thread.mode) {
-            Mode::GuestUser => Start::GuestUser,
-            Mode::HostUser => Start::HostUser,
-            Mode::Privileged => {
-                interrupted = is_resumed.then(|| thread.frame_note());
+        start: match entered_as.unwrap_or(thread.mode) {
+            GU => Start::GuestUser,
+            HU => Start::HostUser,
+            P => {
+                interrupted = entered_as.is_none().then(|| thread.frame_note());
                 Start::Privileged(Notes(thread.notes()), interrupted.as_ref())
             }
         },
@@ -127,7 +103,7 @@ fn visit(
 #[inline(always)]
 fn run(cpu: &mut EnclaveMode, tally: &Tally, thread: &Thread) -> Option<Exit> {
     tally.count(match cpu.mode {
-        Mode::HostUser => Event::RingSwitch,
+        HU => Event::RingSwitch,
         _ => Event::VmExit,
     });
     if cpu.will_flush() {
@@ -181,7 +157,7 @@ fn depart(
     thread: Thread,
     departure: Departure,
 ) -> Result<(), Miss> {
-    if cpu.mode == Mode::Privileged {
+    if cpu.mode == P {
         cpu.save_privileged(Notes(thread.notes()));
     }
     let exception = match departure {
@@ -194,7 +170,7 @@ fn depart(
         Departure::Exception(exception) => Some(exception),
     };
     tally.count(Event::AsynchronousExit);
-    if cpu.mode == Mode::Privileged {
+    if cpu.mode == P {
         thread.set_frame_note(&cpu.interrupted());
     }
     cpu.save_vectors(thread.xsave_area(), exception);

@@ -9,6 +9,7 @@ mod enclave;
 mod hypercall;
 mod instruction;
 mod journal;
+mod last_words;
 mod launch;
 mod measure;
 mod msrs;
@@ -61,7 +62,7 @@ impl motte_hal::Monitor for Motte {
     fn prepare(&self, machine: &'static Machine, config: &Config) -> Result<(), Refusal> {
         let monitor = launch::prepare(machine, config)?;
         ports::watch(machine);
-        shutdown::recall(machine);
+        last_words::recall(machine);
         MONITOR.call_once(|| monitor);
         Ok(())
     }

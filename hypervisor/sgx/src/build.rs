@@ -8,6 +8,7 @@ use motte_abi::hypercall::MAX_BUFFER_SIZE;
 use motte_abi::settings::ReportedSettings;
 use motte_abi::sgx::{Attributes, PageType, Rights, SecInfo, Secs, Tcs};
 use motte_abi::x86::USER_END;
+use motte_abi::x86::is_legal_xcr0;
 use zerocopy::{FromBytes, FromZeros};
 
 use crate::enclave::{IDENTITY, Locked, MEASURER, SHAPE, Shape};
@@ -18,17 +19,6 @@ use crate::{Capabilities, Failure, SHUT_DOWN, Sgx, is_zero, require};
 
 fn check(condition: bool) -> Result<(), Failure> {
     require(condition, Failure::INVALID)
-}
-
-/// Whether XSETBV would accept `xfrm`, and it holds x87 and SSE.
-fn is_legal_xfrm(xfrm: u64) -> bool {
-    const AVX: u64 = 1 << 2;
-    const MPX: u64 = 0b11 << 3;
-    const AVX512: u64 = 0b111 << 5;
-    let has = |features: u64| xfrm & features == features;
-    has(Attributes::XFRM_LEGACY)
-        && (xfrm & MPX == 0 || has(MPX))
-        && (xfrm & AVX512 == 0 || has(AVX512 | AVX))
 }
 
 /// Checks a new TCS, and clears what the processor owns in it.
@@ -47,7 +37,8 @@ fn fresh_tcs(content: &[u8; PAGE_SIZE]) -> Result<Tcs, Failure> {
 impl Sgx<'_> {
     pub fn ecreate(&self, target: u64, secs: &Secs) -> Result<(), Failure> {
         let Attributes { flags, xfrm } = secs.attributes;
-        check(is_legal_xfrm(xfrm) && xfrm & !self.capabilities.xfrm == 0)?;
+        check(is_legal_xcr0(xfrm, self.capabilities.xfrm))?;
+        check(!xfrm & Attributes::XFRM_LEGACY == 0)?;
         check(secs.misc_select & !Capabilities::MISC_SELECT == 0)?;
         check(secs.ssa_frame_size > 0)?;
         check(flags & !Capabilities::ATTRIBUTES == 0 && flags & Attributes::MODE64BIT != 0)?;

@@ -76,7 +76,7 @@ const CLOSED: u64 = 1 << 63;
 /// Linux is bringing the threads out.
 const PAUSED: u64 = 1 << 62;
 
-/// An enclave whose SECS cannot go away: the holder has its lock, or one of its TCSs.
+/// An enclave's SECS. It means something only while the holder has its lock, or has taken a seat.
 #[derive(Clone, Copy)]
 pub(crate) struct Enclave<'a> {
     pub epc: &'a Epc<'a>,

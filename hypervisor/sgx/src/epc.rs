@@ -141,9 +141,6 @@ pub struct Epc<'a> {
 }
 
 impl<'a> Epc<'a> {
-    /// The bytes of EPCM that a page needs.
-    pub const ENTRY_SIZE: usize = size_of::<[AtomicU64; 2]>();
-
     /// `frames` start at the physical address `base`, and may hold anything. `epcm` is zero.
     pub fn new(base: u64, frames: &'a [Frame], epcm: &'a [Frame]) -> Self {
         let epcm = &epcm.as_flattened().as_chunks().0[..frames.len()];

@@ -19,6 +19,7 @@ mod exit;
 mod init;
 mod keys;
 mod landing;
+mod lookup;
 mod measure;
 mod modify;
 mod operands;
@@ -38,7 +39,6 @@ use motte_abi::sgx::{Attributes, ErrorCode, Secs};
 
 pub use accept::Outcome;
 use atomic::AtomicU64;
-pub use enclave::Shape;
 pub use enter::Denied;
 pub use epc::Epc;
 pub use init::{Wishes, bind_settings};

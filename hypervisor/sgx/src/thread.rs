@@ -16,7 +16,7 @@ use crate::landing::Landing;
 use crate::pass::Pass;
 
 pub(crate) const TCS: Slot<Tcs> = Slot::at(0);
-/// CSSA in the low half, NSSA in the high half.
+/// CSSA, then NSSA.
 pub(crate) const SSA_COUNTS: Slot<[u32; 2]> = Slot::at(offset_of!(Tcs, cssa));
 pub(crate) const ASYNCHRONOUS_EXITS: Slot<u64> = Slot::at(TCS.end());
 pub(crate) const LANDING: Slot<Landing> = Slot::at(ASYNCHRONOUS_EXITS.end());

@@ -7,6 +7,7 @@ use motte_abi::launch::Refusal;
 use motte_abi::x86::{Exception, Registers, SegmentBases, rflags};
 
 use super::controls::{Controls, DESCRIPTOR_TABLE_EXITING};
+use super::emulate::emulate;
 use super::exits::{self, event, reason};
 use super::switch::Guest;
 use super::vmcs::{Region, Register, Vmcs, field};
@@ -204,7 +205,7 @@ impl Backend for Guests {
                 return Exit::Handled;
             }
             reason::XSETBV | reason::CONTROL_REGISTER => {
-                return primary::emulate(vmcs, reason, registers);
+                return emulate(vmcs, reason, registers);
             }
             reason::VMCALL => primary::end_shadow(vmcs),
             reason::EPT_VIOLATION => primary::recover_from_nested_fault(vmcs),

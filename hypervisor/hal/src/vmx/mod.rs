@@ -4,6 +4,7 @@
 //! `guests` makes up for both.
 
 mod controls;
+mod emulate;
 mod enclave;
 mod exits;
 mod guests;

@@ -1,26 +1,26 @@
-//! The primary VM's VMCS, and the exits that only VMX makes Linux take.
+//! The primary VM's VMCS.
 
 use core::arch::asm;
 use core::sync::atomic::Ordering::Relaxed;
 
 use motte_abi::launch::Refusal;
-use motte_abi::x86::{Exception, Registers, rflags, vector};
+use motte_abi::x86::{Exception, vector};
 
 use super::controls::{CAPABILITY_MSRS, GuestControls, XSAVES};
-use super::exits::{self, event, reason};
+use super::exits::event;
 use super::segments::{self, Extras};
 use super::vmcs::{Register, Vmcs, field};
 use super::{CR4_SMXE, CR4_VMXE, FEATURE_CONTROL, PRIMARY_VPID, VMX_INSIDE_SMX, VMX_OUTSIDE_SMX};
 use crate::arena::Arena;
-use crate::backend::{Exit, Setup};
+use crate::backend::Setup;
 use crate::events;
 use crate::linux::LinuxState;
-use crate::x86::{self, TablePointer, cpuid, cr0, msr};
+use crate::x86::{self, TablePointer, msr};
 
 /// PE, NE and PG, which VMX needs.
-const CR0_FIXED: u64 = 0x8000_0021;
+pub const CR0_FIXED: u64 = 0x8000_0021;
 /// NW and CD. VMX does not switch them, so Linux changes only their shadow.
-const CR0_CACHING: u64 = 0x6000_0000;
+pub const CR0_CACHING: u64 = 0x6000_0000;
 
 /// Through XRSTORS, Processor Trace could be aimed at any physical address.
 const XSS_PROCESSOR_TRACE: u64 = 1 << 8;
@@ -210,74 +210,4 @@ pub fn recover_from_nested_fault(vmcs: Vmcs) {
     vmcs.write(field::ENTRY_EVENT, event & defined);
     let error_code = vmcs.read(field::VECTORING_ERROR_CODE);
     vmcs.write(field::ENTRY_ERROR_CODE, error_code);
-}
-
-/// Carries out an instruction that Linux may use but VMX will not let through.
-pub fn emulate(vmcs: Vmcs, reason: u32, registers: &mut Registers) -> Exit {
-    let done = if reason == reason::XSETBV {
-        set_xcr0(vmcs, registers)
-    } else {
-        shadow_cr0(vmcs, registers)
-    };
-    done.map_or(Exit::Exception(Exception::GP), |()| Exit::Handled)
-}
-
-/// Once the shadow agrees with its operand, the MOV runs again without an exit.
-fn shadow_cr0(vmcs: Vmcs, registers: &Registers) -> Option<()> {
-    const REGISTER_AND_KIND: u64 = 0x3f;
-    let access = vmcs.read(field::QUALIFICATION);
-    let gprs: [u64; 16] = zerocopy::transmute!(registers.gprs);
-    let value = gprs[(access >> 8 & 0xf) as usize];
-    let is_legal = value & CR0_FIXED == CR0_FIXED && value & CR0_CACHING != cr0::NW;
-    (access & REGISTER_AND_KIND == 0 && is_legal).then(|| vmcs.write(field::CR0_SHADOW, value))
-}
-
-fn set_xcr0(vmcs: Vmcs, registers: &mut Registers) -> Option<()> {
-    let (gprs, features) = (&registers.gprs, cpuid(0xd, 0));
-    let value = gprs.rdx << 32 | gprs.rax & 0xffff_ffff;
-    let supported = u64::from(features.edx) << 32 | u64::from(features.eax);
-    if vmcs.context().ring != 0 || gprs.rcx as u32 != 0 || !is_legal_xcr0(value, supported) {
-        return None;
-    }
-    x86::write_xcr0(value);
-    end_shadow(vmcs);
-    let length = vmcs.read(field::INSTRUCTION_LENGTH);
-    registers.rip = registers.rip.wrapping_add(length);
-    registers.rflags &= !rflags::RF;
-    if registers.rflags & rflags::TF != 0 {
-        exits::inject(vmcs, Exception::new(vector::DB));
-    }
-    Some(())
-}
-
-/// The rules of XSETBV (SDM volume 1, "Enabling the XSAVE Feature Set").
-fn is_legal_xcr0(value: u64, supported: u64) -> bool {
-    const X87: u64 = 1 << 0;
-    const SSE: u64 = 1 << 1;
-    const AVX: u64 = 1 << 2;
-    const MPX: u64 = 0b11 << 3;
-    const AVX_512: u64 = 0b111 << 5;
-    const AMX: u64 = 0b11 << 17;
-    let needs = |part: u64, others: u64| value & part == 0 || !value & (part | others) == 0;
-    value & !supported == 0
-        && value & X87 != 0
-        && needs(AVX, SSE)
-        && needs(MPX, 0)
-        && needs(AVX_512, AVX)
-        && needs(AMX, 0)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::is_legal_xcr0;
-
-    #[test]
-    fn xcr0_takes_only_what_xsetbv_would() {
-        for value in [1, 3, 7, 0x1f, 0xe7, 0x203, 0x6_02e7] {
-            assert!(is_legal_xcr0(value, 0x6_02ff), "{value:#x}");
-        }
-        for value in [0, 2, 5, 0xb, 0x27, 0xe3, 0x103, 0x2_0003, 1 << 63 | 3] {
-            assert!(!is_legal_xcr0(value, 0x6_02ff), "{value:#x}");
-        }
-    }
 }
