@@ -52,6 +52,10 @@ impl Installation {
         self.prefix.join("lib/motte/monitor.bin")
     }
 
+    pub fn qemu_mend(&self) -> PathBuf {
+        self.prefix.join("lib/motte/qemu-mend.so")
+    }
+
     pub fn tpm_tool(&self) -> PathBuf {
         self.prefix.join("lib/motte/motte-tpm")
     }

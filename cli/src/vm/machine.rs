@@ -61,11 +61,6 @@ impl<'a> Machine<'a> {
         );
         let kernel_folder = installation.kernel(&kernel);
         ensure!(
-            !installation.is_packaged() || kernel_folder.exists(),
-            "the packages hold no emulated server; run make in a checkout of Motte, and use its \
-             build/bin/motte"
-        );
-        ensure!(
             kernel_folder.join("ready").exists(),
             "there is no kernel in {}; run make",
             kernel_folder.display()

@@ -72,7 +72,7 @@ fn emulate(options: &Options, signals: Signals) -> Result<Outcome> {
     let files = session::Files::create(scratch.path(), options.console.as_deref())?;
     initramfs::write(&files.initramfs, &machine, &installation)?;
     match machine.emulator {
-        Emulator::Qemu => qemu::run(&machine, &files, job, session),
+        Emulator::Qemu => qemu::run(&machine, &installation, &files, job, session),
         Emulator::Bochs => bochs::run(&machine, &installation, &files, job, session),
     }
 }

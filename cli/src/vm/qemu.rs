@@ -13,6 +13,7 @@ use super::job::Job;
 use super::machine::Machine;
 use super::platform::Platform;
 use super::session::{Files, Outcome, Session};
+use crate::installation::Installation;
 use crate::size::{GIB, MIB};
 
 /// The reserved memory starts the RAM above 4 GiB, where the firmware puts nothing.
@@ -20,11 +21,18 @@ const RESERVED_BASE: u64 = 4 * GIB;
 const MOST_LOW_MEMORY: u64 = 2 * GIB;
 const DISK_SIZE: u64 = 16 * MIB;
 
-pub fn run(machine: &Machine, files: &Files, job: Job, session: Session) -> Result<Outcome> {
+pub fn run(
+    machine: &Machine,
+    installation: &Installation,
+    files: &Files,
+    job: Job,
+    session: Session,
+) -> Result<Outcome> {
     let mut qemu = Command::new("qemu-system-x86_64");
     qemu.args(["-nodefaults", "-no-user-config", "-no-reboot"])
         .args(["-nic", "none", "-display", "none"]);
     add_processors_and_memory(&mut qemu, machine);
+    preload_mend(&mut qemu, installation)?;
     if let Some(path) = &machine.options.ram {
         keep_ram(&mut qemu, machine, path)
             .with_context(|| format!("cannot keep the RAM in {}", path.display()))?;
@@ -66,6 +74,16 @@ pub fn run(machine: &Machine, files: &Files, job: Job, session: Session) -> Resu
 
     let qemu = Child::spawn(qemu, "qemu-system-x86", &files.log)?;
     session.run(qemu, Channel::new(ours.try_clone()?, ours), job, files)
+}
+
+/// `qemu_mend.c` says why.
+fn preload_mend(qemu: &mut Command, installation: &Installation) -> Result<()> {
+    let path = installation.qemu_mend();
+    let library =
+        File::open(&path).with_context(|| format!("cannot read {}; run make", path.display()))?;
+    let library = child::hand_over(qemu, library);
+    qemu.env("LD_PRELOAD", format!("/proc/self/fd/{library}"));
+    Ok(())
 }
 
 fn keep_ram(qemu: &mut Command, machine: &Machine, path: &Path) -> Result<()> {
