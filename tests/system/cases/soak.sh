@@ -6,7 +6,15 @@ set -eu
 . "$TEST_LIB"
 
 end=$(($(date +%s) + $1))
-workers=18
+
+# stay MODE: four enclaves that work until the end, so that their number does not depend on speed.
+stay() {
+    TEST_MODE=$1 MOTTE_MODE=$1 paging/app 4 128 1000000000 &
+    sleep $((end - $(date +%s)))
+    kill -9 $!
+    wait $! && status=0 || status=$?
+    echo "$1 $status" >>"$TMPDIR/stayed"
+}
 
 # work NUMBER MODE: four enclaves at a time. Every other process is killed at a random moment.
 work() {
@@ -25,8 +33,9 @@ work() {
 }
 
 insmod "probe/$MOTTE_VM_KERNEL/cpu_probe.ko" send_nmis=1
-for number in $(seq "$workers"); do
-    work "$number" "$(echo gu hu p | cut -d ' ' -f $((number % 3 + 1)))" &
+for number in $(seq 22); do
+    mode=$(echo gu hu p | cut -d ' ' -f $((number % 3 + 1)))
+    if [ "$number" -le 16 ]; then stay "$mode"; else work "$number" "$mode"; fi &
 done
 most=0 paged=0
 while [ "$(date +%s)" -lt "$end" ]; do
@@ -42,6 +51,7 @@ rmmod cpu_probe
 echo "at most $most enclaves; processes by mode and status:"
 sort "$TMPDIR/ends" | uniq -c
 ! grep -v -e ' 0$' -e ' 137$' "$TMPDIR/ends" || fail "a process failed"
+expect_equal "the number of processes that worked to the end" "$(grep -c ' 137$' "$TMPDIR/stayed")" 16
 expect_equal "the number of ways in which processes ended" "$(sort -u "$TMPDIR/ends" | wc -l)" 6
 [ "$most" -ge 64 ] || fail "too few enclaves"
 [ "$paged" -gt 0 ] || fail "no page was evicted"
