@@ -86,6 +86,39 @@ pub const CONSENT: u64 = 1 << 3;
 /// unless the enclave is resident and the access was not a leaf's.
 pub const DELIVER_EXCEPTIONS: u32 = 0x4d04;
 
+/// Inside a P-enclave. Executes CPUID for the leaf in EBX and the subleaf in ECX, with the enclave's
+/// XCR0, and returns its four registers. Linux has no say in the answer.
+pub const CPUID: u32 = 0x4d05;
+
+/// Inside a P-enclave, for a thread that runs programs in ring 3. From now on SYSCALL enters ring 0 at
+/// RBX, which must be canonical, with the bits of [`SYSCALL_FLAGS_MASK`] clear. It and SYSRET use the
+/// selectors of `motte_x86::descriptors`. CR4 loses PKE, and gains those of SMEP, SMAP and PCIDE that
+/// the CPU has. The low 12 bits of CR3 must be zero.
+pub const ENABLE_SYSCALL: u32 = 0x4d06;
+/// TF, IF, DF, IOPL, NT, RF and AC.
+pub const SYSCALL_FLAGS_MASK: u64 = 0x5_7700;
+
+/// Inside a P-enclave. From now on, an ERESUME of this thread into ring 3 delivers the vector in RBX
+/// through the thread's IDT, as an interrupt without an error code. The vector is from 32 to 255, or
+/// 0 for none. Ring 0 is never interrupted; it can see in its SSA frame that it has been outside.
+pub const SET_UPCALL: u32 = 0x4d07;
+
+/// Inside a P-enclave. With RCX = [`FLUSH_REQUEST`], makes the thread whose TCS is at RBX flush its TLB,
+/// for every PCID, before it next runs after an exit. With [`FLUSH_QUERY`] it only asks.
+///
+/// RAX returns 0 once that thread can use no translation from before the last request, or else
+/// `NotTracked`: it is still inside, until an interrupt comes.
+pub const FLUSH_TLB: u32 = 0x4d08;
+pub const FLUSH_QUERY: u64 = 0;
+pub const FLUSH_REQUEST: u64 = 1;
+
+/// Inside an enclave. EACCEPT for the RDX pages from RCX, at most [`PROTECT_BATCH`]. RBX holds a page
+/// type and rights, as SECINFO.FLAGS does. With PT_REG each page must be pending, and gets those
+/// rights; with PT_TRIM and no rights, each must have been trimmed.
+///
+/// RAX returns 0 if all were accepted, or else EACCEPT's code. Each page is accepted at most once.
+pub const ACCEPT_PAGES: u32 = 0x4d09;
+
 crate::plain_data! {
     /// An exception for [`DELIVER_EXCEPTIONS`], with the registers that its delivery changes or needs.
     pub struct FaultRecord: 48 {
