@@ -1,0 +1,66 @@
+//! The kernel's lock.
+
+use core::hint::spin_loop;
+use core::sync::atomic::AtomicBool;
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+use libos_abi::request::Request;
+
+use super::{exit, switch};
+
+#[repr(align(64))]
+struct Lock(AtomicBool);
+
+static LOCK: Lock = Lock(AtomicBool::new(false));
+
+/// Longer than most system calls take.
+const SPINS: usize = 2000;
+
+#[inline(always)]
+pub fn acquire() {
+    if LOCK.0.swap(true, Acquire) {
+        wait();
+    }
+}
+
+/// Linux may have descheduled the holder, perhaps for this very thread.
+#[cold]
+fn wait() {
+    loop {
+        for _ in 0..SPINS {
+            if !LOCK.0.load(Relaxed) && !LOCK.0.swap(true, Acquire) {
+                return;
+            }
+            spin_loop();
+        }
+        exit::call_host([Request::Yield.number().into(), 0, 0, 0]);
+    }
+}
+
+/// # Safety
+/// This vCPU holds the lock. Until it acquires it again, it runs no safe code of other crates, and touches
+/// only its own page and the thread that it has loaded.
+#[inline(always)]
+pub unsafe fn release() {
+    LOCK.0.store(false, Release);
+}
+
+/// `work` must touch nothing that the lock guards.
+pub fn unlocked<T>(work: impl FnOnce() -> T) -> T {
+    // Another vCPU may take over the thread.
+    switch::save_loaded();
+    // SAFETY: safe code holds the lock, and this crate's callers keep the rule above.
+    unsafe { release() };
+    let result = work();
+    acquire();
+    result
+}
+
+/// Lets other vCPUs run kernel code until `flag` is set, or for so many spins.
+pub fn spin_unlocked(flag: &AtomicBool, spins: usize) {
+    unlocked(|| {
+        for _ in (0..spins).take_while(|_| !flag.load(Relaxed)) {
+            spin_loop();
+        }
+    });
+}

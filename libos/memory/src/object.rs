@@ -1,0 +1,343 @@
+//! The pages of a file or of shared memory.
+
+use alloc::boxed::Box;
+use alloc::collections::{BTreeMap, VecDeque};
+use alloc::rc::{Rc, Weak};
+use alloc::vec::Vec;
+use core::cell::{Cell, RefCell};
+use core::ops::Range;
+
+use libos_core::{Frame, PAGE, PAGE_SIZE, kernel_local};
+use libos_task::{Errno, Result, ensure};
+
+use crate::{AddressSpace, Buffer, frames};
+
+/// The pages that are read together, at first and at most.
+const CLUSTER: Range<u64> = 8..64;
+const EVICTION_BATCH: usize = 256;
+
+/// Where an object's first content comes from.
+pub trait Backing {
+    /// Fills the frames whole with the bytes from `offset`. Past the end they may hold anything but
+    /// what was there before.
+    fn read(&self, offset: u64, frames: &[Frame]) -> Result;
+}
+
+struct Page {
+    frame: Frame,
+    /// It equals the backing, and so can be evicted.
+    is_clean: bool,
+}
+
+#[derive(Default)]
+pub struct MemoryObject {
+    /// By index. One that is missing is in the backing, or else zero. The bytes past `size` are zero.
+    pages: RefCell<BTreeMap<u64, Page>>,
+    size: Cell<u64>,
+    backing: Option<Box<dyn Backing>>,
+    /// How much of the backing no truncation has cut off.
+    backed_size: Cell<u64>,
+    /// What was last read from the backing.
+    last_cluster: Cell<(u64, u64)>,
+    is_listed: Cell<bool>,
+    pub(crate) mappings: Cell<usize>,
+    pub(crate) writable_mappings: Cell<usize>,
+}
+
+kernel_local! {
+    /// The objects that may have clean pages, the one that has had them longest first.
+    static CACHED: RefCell<VecDeque<Weak<MemoryObject>>> = RefCell::new(VecDeque::new());
+}
+
+/// Frees some clean pages that no process maps. Returns false if there are none.
+#[cold]
+pub(crate) fn evict_cached_pages() -> bool {
+    let (mut cached, mut evicted) = (CACHED.borrow_mut(), 0);
+    for _ in 0..cached.len() {
+        let Some(object) = cached.pop_front().and_then(|object| object.upgrade()) else {
+            continue;
+        };
+        let mut has_clean_pages = true;
+        if let Ok(mut pages) = object.pages.try_borrow_mut() {
+            has_clean_pages = false;
+            pages.retain(|_, page| {
+                let is_evicted = page.is_clean && page.frame.references() == 1;
+                evicted += usize::from(is_evicted);
+                has_clean_pages |= page.is_clean && !is_evicted;
+                !is_evicted
+            });
+        }
+        object.is_listed.set(has_clean_pages);
+        if has_clean_pages {
+            cached.push_back(Rc::downgrade(&object));
+        }
+        if evicted >= EVICTION_BATCH {
+            break;
+        }
+    }
+    evicted > 0
+}
+
+impl MemoryObject {
+    pub const MAX_SIZE: u64 = i64::MAX as u64;
+
+    /// It is all zeros.
+    pub fn new(size: u64) -> Rc<Self> {
+        Rc::new(Self {
+            size: Cell::new(size),
+            ..Self::default()
+        })
+    }
+
+    pub fn with_backing(size: u64, backing: Box<dyn Backing>) -> Rc<Self> {
+        Rc::new(Self {
+            size: Cell::new(size),
+            backed_size: Cell::new(size),
+            backing: Some(backing),
+            ..Self::default()
+        })
+    }
+
+    #[inline]
+    pub fn size(&self) -> u64 {
+        self.size.get()
+    }
+
+    /// How many pages it has or could read, as opposed to holes.
+    pub fn allocated_pages(&self) -> u64 {
+        (self.pages.borrow().len() as u64).max(self.backed_size.get().div_ceil(PAGE))
+    }
+
+    pub fn is_mapped(&self) -> bool {
+        self.mappings.get() > 0
+    }
+
+    /// Whether a process can write to it through a mapping, or could after `mprotect`.
+    pub fn is_mapped_writable(&self) -> bool {
+        self.writable_mappings.get() > 0
+    }
+
+    fn is_backed(&self, index: u64) -> bool {
+        index < self.backed_size.get().div_ceil(PAGE)
+    }
+
+    /// Reads a missing page and some after it, more of them if the reads are sequential.
+    #[cold]
+    fn load(self: &Rc<Self>, index: u64) -> Result<Frame> {
+        let (last, last_count) = self.last_cluster.get();
+        let wanted = if index == last + last_count {
+            2 * last_count
+        } else {
+            0
+        }
+        .clamp(CLUSTER.start, CLUSTER.end);
+        let next = self
+            .pages
+            .borrow()
+            .range(index..)
+            .next()
+            .map_or(u64::MAX, |(next, _)| *next);
+        let count = wanted
+            .min(next - index)
+            .min(self.backed_size.get().div_ceil(PAGE) - index);
+        frames::reserve(0)?;
+        let mut loaded = Vec::with_capacity(count as usize);
+        loaded.push(frames::recycled()?);
+        loaded.extend((1..count).map_while(|_| frames::recycled().ok()));
+        self.backing
+            .as_ref()
+            .expect("it has a backed size")
+            .read(index * PAGE, &loaded)?;
+        let valid = self.backed_size.get() - (index + loaded.len() as u64 - 1) * PAGE;
+        loaded[loaded.len() - 1]
+            .bytes()
+            .skip(valid.min(PAGE) as usize)
+            .zero();
+        self.last_cluster.set((index, loaded.len() as u64));
+        if !self.is_listed.replace(true) {
+            CACHED.borrow_mut().push_back(Rc::downgrade(self));
+        }
+        let first = loaded[0].clone();
+        let pages = loaded.into_iter().map(|frame| Page {
+            frame,
+            is_clean: true,
+        });
+        self.pages.borrow_mut().extend((index..).zip(pages));
+        Ok(first)
+    }
+
+    /// `None` for a hole.
+    #[inline]
+    fn page_to_read(self: &Rc<Self>, index: u64) -> Result<Option<Frame>> {
+        let cached = self
+            .pages
+            .borrow()
+            .get(&index)
+            .map(|page| page.frame.clone());
+        match cached {
+            None if self.is_backed(index) => self.load(index).map(Some),
+            frame => Ok(frame),
+        }
+    }
+
+    /// Fills a hole. With `may_write` the page is never evicted from now on.
+    pub(crate) fn page(self: &Rc<Self>, index: u64, may_write: bool) -> Result<Frame> {
+        let frame = match self.page_to_read(index)? {
+            Some(frame) if !may_write || self.backing.is_none() => return Ok(frame),
+            Some(frame) => frame,
+            None => frames::reserve(0).and_then(|()| frames::zeroed())?,
+        };
+        self.pages.borrow_mut().insert(
+            index,
+            Page {
+                frame: frame.clone(),
+                is_clean: false,
+            },
+        );
+        Ok(frame)
+    }
+
+    /// Calls `visit` with the pages among `indexes` that are in memory. It must not allocate a frame.
+    pub(crate) fn for_each_cached(&self, indexes: Range<u64>, mut visit: impl FnMut(u64, &Frame)) {
+        self.pages
+            .borrow()
+            .range(indexes)
+            .for_each(|(index, page)| visit(*index, &page.frame));
+    }
+
+    pub(crate) fn is_cached(&self, index: u64) -> bool {
+        self.pages.borrow().contains_key(&index)
+    }
+
+    pub fn read(self: &Rc<Self>, mut offset: u64, buffer: &mut Buffer) -> Result {
+        while offset < self.size() && buffer.remaining() > 0 {
+            // The buffer may be a mapping of this very object, so nothing stays borrowed.
+            let page = self.page_to_read(offset / PAGE)?;
+            let frame = match &page {
+                Some(frame) => frame,
+                None => frames::zeros()?,
+            };
+            let bytes = frame.bytes().read_only().skip((offset % PAGE) as usize);
+            offset += buffer.put(bytes.take((self.size() - offset).min(PAGE) as usize))? as u64;
+        }
+        Ok(())
+    }
+
+    /// Grows the object where needed. A lack of memory is ENOSPC.
+    pub fn write(self: &Rc<Self>, mut offset: u64, buffer: &mut Buffer) -> Result {
+        while buffer.remaining() > 0 {
+            ensure(offset < Self::MAX_SIZE, Errno::EFBIG)?;
+            let frame = self.page(offset / PAGE, true).map_err(no_space)?;
+            let room = frame
+                .bytes()
+                .skip((offset % PAGE) as usize)
+                .take((Self::MAX_SIZE - offset).min(PAGE) as usize);
+            let taken = buffer.take(room);
+            if taken.is_err() {
+                frame
+                    .bytes()
+                    .skip(self.size().saturating_sub(offset - offset % PAGE).min(PAGE) as usize)
+                    .zero();
+            }
+            offset += taken? as u64;
+            self.size.update(|size| size.max(offset));
+        }
+        Ok(())
+    }
+
+    /// Makes sure that writing to `range` will need no memory.
+    pub fn allocate(self: &Rc<Self>, range: Range<u64>) -> Result {
+        let indexes = range.start / PAGE..range.end.div_ceil(PAGE);
+        ensure(
+            indexes.end - indexes.start <= libos_core::pool::total_and_free().0 as u64,
+            Errno::ENOSPC,
+        )?;
+        indexes
+            .into_iter()
+            .try_for_each(|index| self.page(index, true).map(drop).map_err(no_space))
+    }
+
+    /// Zeroes part of one page.
+    fn zero(self: &Rc<Self>, range: Range<u64>) -> Result {
+        let index = range.start / PAGE;
+        if !range.is_empty() && (self.is_cached(index) || self.is_backed(index)) {
+            let start = (range.start % PAGE) as usize;
+            self.page(index, true)?
+                .bytes()
+                .slice(start..start + (range.end - range.start) as usize)
+                .zero();
+        }
+        Ok(())
+    }
+
+    fn remove_pages(self: &Rc<Self>, indexes: Range<u64>, with_private_copies: bool) {
+        if self.is_mapped() {
+            AddressSpace::for_each(|space| space.unmap_object(self, &indexes, with_private_copies));
+        }
+        self.pages
+            .borrow_mut()
+            .extract_if(indexes, |_, _| true)
+            .for_each(drop);
+    }
+
+    pub fn resize(self: &Rc<Self>, size: u64) -> Result {
+        let kept = size.min(self.size());
+        if size < self.size() || self.is_mapped_writable() {
+            self.zero(kept..kept.next_multiple_of(PAGE))?;
+        }
+        if size <= self.size() {
+            self.remove_pages(size.div_ceil(PAGE)..u64::MAX, true);
+        }
+        self.backed_size.update(|backed| backed.min(size));
+        self.size.set(size);
+        Ok(())
+    }
+
+    /// Makes `range` read as zeros, and frees what it can.
+    pub fn punch_hole(self: &Rc<Self>, range: Range<u64>) -> Result {
+        let end = range.end.min(self.size().next_multiple_of(PAGE));
+        let mut offset = range.start.min(end);
+        // A hole in the backed part would show the backing.
+        while offset < end && (!offset.is_multiple_of(PAGE) || self.is_backed(offset / PAGE)) {
+            let next = (offset + 1).next_multiple_of(PAGE).min(end);
+            self.zero(offset..next)?;
+            offset = next;
+        }
+        if offset < end {
+            self.remove_pages(offset / PAGE..end / PAGE, false);
+            self.zero(end - end % PAGE..end)?;
+        }
+        Ok(())
+    }
+
+    /// The first offset from `offset` on that has data, or that has none. The end counts as a hole.
+    pub fn seek(&self, offset: u64, for_data: bool) -> Option<u64> {
+        let (pages, mut index) = (self.pages.borrow(), offset / PAGE);
+        if !for_data {
+            index = index.max(self.backed_size.get().div_ceil(PAGE));
+            index += pages
+                .range(index..)
+                .zip(index..)
+                .take_while(|((found, _), next)| *found == next)
+                .count() as u64;
+        } else if !self.is_backed(index) {
+            index = *pages.range(index..).next()?.0;
+        }
+        let found = (index * PAGE).max(offset);
+        (offset < self.size() && (!for_data || found < self.size()))
+            .then_some(found.min(self.size()))
+    }
+}
+
+fn no_space(error: Errno) -> Errno {
+    if error == Errno::ENOMEM {
+        Errno::ENOSPC
+    } else {
+        error
+    }
+}
+
+const _: () = assert!(
+    CLUSTER.end as usize * PAGE_SIZE
+        <= libos_abi::layout::TRANSFER.end - libos_abi::layout::TRANSFER.start
+);

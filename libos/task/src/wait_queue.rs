@@ -1,0 +1,118 @@
+//! Who wants to hear when something changes.
+
+use alloc::rc::{Rc, Weak};
+use alloc::vec::Vec;
+use core::cell::RefCell;
+
+use crate::Task;
+
+bitflags::bitflags! {
+    /// The bits of `poll`.
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+    pub struct Events: u32 {
+        /// POLLIN and POLLRDNORM.
+        const READABLE = 0x41;
+        const PRIORITY = 0x2;
+        /// POLLOUT and POLLWRNORM.
+        const WRITABLE = 0x104;
+        const ERROR = 0x8;
+        const HANGUP = 0x10;
+        const WRITE_BAND = 0x200;
+        const READ_HANGUP = 0x2000;
+    }
+}
+
+/// Unlike a task, it stays on a queue until it is dropped.
+pub trait Observer {
+    /// It is called while the object that changed may be borrowed, so it must not look at that.
+    fn notify(self: Rc<Self>, events: Events);
+}
+
+struct Waiter {
+    task: Rc<Task>,
+    generation: u64,
+    events: Events,
+}
+
+impl Waiter {
+    fn is_current(&self) -> bool {
+        self.generation == self.task.generation.get()
+    }
+}
+
+/// Entries are not removed when they go stale, but at the next wake-up, or when the queue would grow.
+#[derive(Default)]
+pub struct WaitQueue {
+    waiters: RefCell<Vec<Waiter>>,
+    observers: RefCell<Vec<Weak<dyn Observer>>>,
+}
+
+/// Makes room for one entry, in constant time on average.
+fn purge_if_full<T>(entries: &mut Vec<T>, is_current: impl FnMut(&T) -> bool) {
+    if entries.len() == entries.capacity() {
+        entries.retain(is_current);
+        entries.reserve(entries.len().max(1));
+    }
+}
+
+impl WaitQueue {
+    pub const fn new() -> Self {
+        Self {
+            waiters: RefCell::new(Vec::new()),
+            observers: RefCell::new(Vec::new()),
+        }
+    }
+
+    /// Wakes `task` once, for any of `events`, an error or a hang-up.
+    #[inline]
+    pub fn add(&self, task: &Rc<Task>, events: Events) {
+        let mut waiters = self.waiters.borrow_mut();
+        purge_if_full(&mut waiters, Waiter::is_current);
+        let events = events | Events::ERROR | Events::HANGUP;
+        waiters.push(Waiter {
+            task: task.clone(),
+            generation: task.generation.get(),
+            events,
+        });
+    }
+
+    pub fn observe(&self, observer: Weak<dyn Observer>) {
+        let mut observers = self.observers.borrow_mut();
+        purge_if_full(&mut observers, |observer| observer.strong_count() > 0);
+        observers.push(observer);
+    }
+
+    #[inline]
+    pub fn wake(&self, events: Events) {
+        if !self.waiters.borrow().is_empty() {
+            self.wake_waiters(events);
+        }
+        if !self.observers.borrow().is_empty() {
+            self.notify_observers(events);
+        }
+    }
+
+    fn wake_waiters(&self, events: Events) {
+        self.waiters.borrow_mut().retain(|waiter| {
+            if waiter.is_current() && waiter.events.intersects(events) {
+                waiter.task.wake();
+            }
+            waiter.is_current()
+        });
+    }
+
+    /// An observer may cause this very queue to be woken, as a signal does for a signalfd. Its observers
+    /// are about to hear of that anyway.
+    fn notify_observers(&self, events: Events) {
+        let mut observers = self.observers.take();
+        observers.retain(|observer| {
+            observer
+                .upgrade()
+                .map(|observer| observer.notify(events))
+                .is_some()
+        });
+        let mut added = self.observers.borrow_mut();
+        observers.append(&mut added);
+        *added = observers;
+    }
+}
