@@ -7,6 +7,7 @@
 #![forbid(unsafe_code)]
 
 mod elf;
+mod fitted_key;
 mod global_data;
 mod measure;
 mod pages;
@@ -17,7 +18,9 @@ use motte_abi::layout::{Layout, Region, SIMULATION_SYMBOL, VERSION};
 use motte_abi::sgx::{Rights, SigStruct};
 
 pub use elf::Elf;
+pub use fitted_key::sign_with_fitted_key;
 pub use global_data::PlacedGlobalData;
+pub use measure::measure;
 pub use pages::{Pages, Run};
 
 const PAGE: u64 = motte_abi::PAGE_SIZE as u64;

@@ -1,6 +1,7 @@
 //! Building an enclave through `/dev/sgx_enclave`, with the ioctls of Linux's SGX driver and a few of
 //! Motte's own. Closing the device and unmapping it removes the enclave.
 
+use std::borrow::Borrow;
 use std::fs::File;
 use std::io;
 use std::ops::Range;
@@ -10,7 +11,7 @@ use motte_abi::call::Status;
 use motte_abi::growth::{Change, PageRequest};
 use motte_abi::ioctl::{self, ENCLAVE_DEVICE, EnclaveAddPages, EnclaveConfigure};
 use motte_abi::ioctl::{EnclaveCreate, EnclaveInit, EnclaveModify, EnclavePages};
-use motte_abi::sgx::{ErrorCode, PageType, Rights, SecInfo};
+use motte_abi::sgx::{ErrorCode, PageType, Rights, SecInfo, Secs, SigStruct};
 use motte_abi::status::EnclaveStatus;
 use motte_image::Run;
 use zerocopy::FromZeros;
@@ -22,6 +23,10 @@ use crate::mapping::{Mapping, READ_WRITE, protection};
 /// Pages are added this many bytes at a time.
 const BATCH: usize = 2 << 20;
 
+/// Offsets in an enclave, with the protection to map them with.
+type Regions = Vec<(Range<usize>, i32)>;
+
+/// One enclave's open device.
 pub struct Device(File);
 
 fn address<T>(value: &T) -> u64 {
@@ -29,12 +34,17 @@ fn address<T>(value: &T) -> u64 {
 }
 
 impl Device {
-    pub fn open() -> Result<Self> {
+    /// For an enclave that is yet to be created.
+    pub fn new() -> io::Result<Self> {
         File::options()
             .read(true)
             .write(true)
             .open(ENCLAVE_DEVICE)
             .map(Self)
+    }
+
+    pub(crate) fn open() -> Result<Self> {
+        Self::new()
             .map_err(|error| {
                 let (status, advice) = match error.kind() {
                     io::ErrorKind::PermissionDenied => {
@@ -50,7 +60,7 @@ impl Device {
             })
     }
 
-    pub fn descriptor(&self) -> BorrowedFd<'_> {
+    pub(crate) fn descriptor(&self) -> BorrowedFd<'_> {
         self.0.as_fd()
     }
 
@@ -72,7 +82,7 @@ impl Device {
     }
 
     /// ECREATE to EINIT. `buffer` is empty unless the identity asks for one.
-    pub fn load(
+    pub(crate) fn load(
         &self,
         image: &motte_image::Enclave,
         identity: &Identity,
@@ -80,19 +90,10 @@ impl Device {
         buffer: &Range<usize>,
     ) -> Result<()> {
         let explain = |step| move |error| self.explain(step, &error, image, buffer.len());
-        let secs = identity.secs(space.start, space.size);
-        // SAFETY: the request takes this structure.
-        unsafe {
-            self.request(
-                ioctl::ENCLAVE_CREATE,
-                &mut EnclaveCreate {
-                    src: address(&secs),
-                },
-            )
-        }
-        .map_err(explain("ECREATE"))?;
+        self.create(&identity.secs(space.start, space.size))
+            .map_err(explain("ECREATE"))?;
 
-        let mut settings = EnclaveConfigure {
+        let settings = EnclaveConfigure {
             mode: identity.requested.mode.map_or(0, |mode| mode as u32),
             host_memory: identity
                 .requested
@@ -105,19 +106,49 @@ impl Device {
                 false => 0,
             },
         };
-        // SAFETY: the request takes this structure, and the buffer outlives the enclave.
-        unsafe { self.request(ioctl::ENCLAVE_CONFIGURE, &mut settings) }
-            .map_err(explain("choosing the settings"))?;
+        // SAFETY: the buffer outlives the enclave.
+        unsafe { self.configure(settings) }.map_err(explain("choosing the settings"))?;
+        let mut regions = self.add_runs(image.runs()).map_err(explain("EADD"))?;
+        self.init(image.sigstruct()).map_err(explain("EINIT"))?;
+        regions.extend(image.growth_regions().map(|(region, rights)| {
+            (
+                region.offset as usize..region.end() as usize,
+                rights.bits().into(),
+            )
+        }));
+        self.map(space, regions)
+    }
 
+    /// ECREATE.
+    pub fn create(&self, secs: &Secs) -> io::Result<()> {
+        let mut create = EnclaveCreate { src: address(secs) };
+        // SAFETY: the request takes this structure.
+        unsafe { self.request(ioctl::ENCLAVE_CREATE, &mut create) }
+    }
+
+    /// Chooses the mode, and the marshalling buffer.
+    ///
+    /// # Safety
+    ///
+    /// The enclave may write the buffer for as long as it lives.
+    pub unsafe fn configure(&self, mut settings: EnclaveConfigure) -> io::Result<()> {
+        // SAFETY: the request takes this structure, and the caller vouches for the buffer.
+        unsafe { self.request(ioctl::ENCLAVE_CONFIGURE, &mut settings) }
+    }
+
+    /// EADD and EEXTEND. Returns what to [`map`](Self::map) after EINIT.
+    pub fn add_runs(&self, runs: impl IntoIterator<Item: Borrow<Run>>) -> io::Result<Regions> {
         // The source must be page-aligned. The second half stays zero.
-        let source = Mapping::anonymous(2 * BATCH, READ_WRITE, libc::MAP_PRIVATE)?;
-        let mut regions: Vec<(Range<usize>, i32)> = Vec::new();
-        for run in image.runs() {
+        let source = Mapping::anonymous(2 * BATCH, READ_WRITE, libc::MAP_PRIVATE)
+            .map_err(io::Error::other)?;
+        let mut regions = Regions::new();
+        for run in runs {
+            let run: &Run = run.borrow();
             let info = SecInfo {
                 flags: run.secinfo_flags,
                 reserved: [0; 56],
             };
-            self.add(&run, &info, &source).map_err(explain("EADD"))?;
+            self.add(run, &info, &source)?;
             let (start, end) = (run.offset as usize, (run.offset + run.size) as usize);
             match regions.last_mut() {
                 Some((last, rights)) if last.end == start && *rights == protection(&info) => {
@@ -126,18 +157,20 @@ impl Device {
                 _ => regions.push((start..end, protection(&info))),
             }
         }
+        Ok(regions)
+    }
 
+    /// EINIT. After EPERM, [`refusal`](Self::refusal) gives the cause.
+    pub fn init(&self, sigstruct: &SigStruct) -> io::Result<()> {
         let mut init = EnclaveInit {
-            sigstruct: address(image.sigstruct()),
+            sigstruct: address(sigstruct),
         };
         // SAFETY: the request takes this structure.
-        unsafe { self.request(ioctl::ENCLAVE_INIT, &mut init) }.map_err(explain("EINIT"))?;
-        regions.extend(image.growth_regions().map(|(region, rights)| {
-            (
-                region.offset as usize..region.end() as usize,
-                rights.bits().into(),
-            )
-        }));
+        unsafe { self.request(ioctl::ENCLAVE_INIT, &mut init) }
+    }
+
+    /// Maps the enclave's pages into `space`, which starts at its base.
+    pub fn map(&self, space: &Mapping, regions: Regions) -> Result<()> {
         regions.into_iter().try_for_each(|(region, rights)| {
             space.map_file(region.start, region.len(), rights, self.0.as_raw_fd())
         })
@@ -211,7 +244,8 @@ impl Device {
         }
     }
 
-    fn refusal(&self) -> Option<ErrorCode> {
+    /// Why EINIT has failed, if it has.
+    pub fn refusal(&self) -> Option<ErrorCode> {
         let mut status = EnclaveStatus::new_zeroed();
         // SAFETY: the request takes this structure.
         unsafe { self.request(ioctl::ENCLAVE_STATUS, &mut status) }.ok()?;

@@ -15,14 +15,14 @@ use crate::{backend::is_simulation, simulation::interrupts};
 /// The way into one TCS.
 #[repr(C, align(64))]
 pub struct TcsEntry {
-    pub tcs: usize,
+    pub(crate) tcs: usize,
     /// The code that enters it: the fastest hypercall instruction, or its stand-in for simulation or for a profile.
     code: usize,
     is_simulated: bool,
     /// OENTRY's address, for simulation.
     oentry: usize,
     /// The start and size of its OCALL area.
-    pub area: (usize, usize),
+    pub(crate) area: (usize, usize),
 }
 
 /// RDI and RSI at EEXIT.
@@ -39,7 +39,34 @@ impl Exit {
 }
 
 impl TcsEntry {
-    pub fn new(tcs: usize, oentry: usize, area: (usize, usize), is_profiled: bool) -> Self {
+    /// For an enclave under the monitor that has no trusted runtime.
+    pub fn bare(tcs: usize) -> Self {
+        Self::new(tcs, 0, (0, 0), false)
+    }
+
+    /// Enters such an enclave with these RDI, RSI, RDX and R8, and returns theirs at its next EEXIT.
+    ///
+    /// # Safety
+    ///
+    /// The caller holds the TCS, and the enclave's host memory is `buffer`.
+    #[inline(always)]
+    pub unsafe fn exchange(&self, mut words: [u64; 4]) -> [u64; 4] {
+        // SAFETY: the caller's promise. With `buffer` memory, the monitor restores R12 to R15.
+        unsafe {
+            asm!(
+                "call motte_enter",
+                inout("rdi") words[0],
+                inout("rsi") words[1],
+                inout("rdx") words[2],
+                inout("r8") words[3],
+                in("r10") self,
+                clobber_abi("C"),
+            );
+        }
+        words
+    }
+
+    pub(crate) fn new(tcs: usize, oentry: usize, area: (usize, usize), is_profiled: bool) -> Self {
         Self {
             tcs,
             code: if is_profiled {
@@ -59,7 +86,7 @@ impl TcsEntry {
     ///
     /// The caller holds the TCS, and the arguments suit the command.
     #[inline(always)]
-    pub unsafe fn enter(
+    pub(crate) unsafe fn enter(
         &self,
         command: i64,
         argument: usize,
@@ -93,7 +120,12 @@ impl TcsEntry {
     /// # Safety
     ///
     /// As for [`enter`](Self::enter).
-    pub unsafe fn enter_interrupted(&self, command: i64, argument: usize, size: usize) -> Exit {
+    pub(crate) unsafe fn enter_interrupted(
+        &self,
+        command: i64,
+        argument: usize,
+        size: usize,
+    ) -> Exit {
         // SAFETY: the caller's promise.
         let enter = || unsafe { self.eenter(command, argument, (0, size), 0) };
         match self.is_simulated {

@@ -62,3 +62,10 @@ pub use motte_abi::sgx::{Attributes, TargetInfo};
 pub use options::{KssConfig, Options};
 pub use registry::{Handle, Owner};
 pub use serve::OcallTable;
+
+/// The steps of loading and entering, for an enclave that has a layout of its own and no trusted runtime.
+pub mod bare {
+    pub use crate::device::Device;
+    pub use crate::eenter::{TcsEntry, is_aep};
+    pub use crate::mapping::Mapping;
+}

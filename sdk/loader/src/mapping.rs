@@ -12,9 +12,10 @@ use crate::error::{Error, Result};
 
 pub const READ_WRITE: c_int = libc::PROT_READ | libc::PROT_WRITE;
 
+/// Address space that is unmapped when dropped.
 pub struct Mapping {
-    pub start: usize,
-    pub size: usize,
+    pub(crate) start: usize,
+    pub(crate) size: usize,
 }
 
 impl Mapping {
@@ -60,11 +61,12 @@ impl Mapping {
         Ok((mapping, start..start + size))
     }
 
+    /// Its addresses.
     pub fn range(&self) -> Range<usize> {
         self.start..self.start + self.size
     }
 
-    pub fn protect(&self, offset: usize, size: usize, protection: c_int) -> Result<()> {
+    pub(crate) fn protect(&self, offset: usize, size: usize, protection: c_int) -> Result<()> {
         assert!(offset + size <= self.size);
         // SAFETY: the pages belong to this mapping, and no reference points into it.
         match unsafe { libc::mprotect((self.start + offset) as _, size, protection) } {
@@ -74,7 +76,7 @@ impl Mapping {
     }
 
     /// Frees the memory behind part of an anonymous mapping, which becomes inaccessible.
-    pub fn discard(&self, offset: usize, size: usize) -> Result<()> {
+    pub(crate) fn discard(&self, offset: usize, size: usize) -> Result<()> {
         self.protect(offset, size, libc::PROT_NONE)?;
         // SAFETY: the pages belong to this mapping, and nothing can reach them.
         match unsafe { libc::madvise((self.start + offset) as _, size, libc::MADV_DONTNEED) } {
@@ -84,7 +86,7 @@ impl Mapping {
     }
 
     /// Replaces part of the mapping with the file `descriptor`.
-    pub fn map_file(
+    pub(crate) fn map_file(
         &self,
         offset: usize,
         size: usize,
