@@ -11,6 +11,7 @@ mod manual;
 mod new;
 mod policy;
 mod quote_file;
+mod run;
 mod self_test;
 mod signature;
 mod status;
@@ -30,6 +31,8 @@ use motte_quoting::Monitor;
 enum Command {
     /// Run a command on an emulated server, under the monitor
     Vm(Box<motte_vm::Options>),
+    /// Run an unchanged Linux program in an enclave
+    Run(run::Options),
     /// Run a command, choosing how its enclaves are isolated
     Exec(exec::Options),
     /// Create a small project that builds and runs
@@ -82,6 +85,7 @@ fn run(command: Command) -> Result<ExitCode> {
     let done = |()| ExitCode::SUCCESS;
     match command {
         Command::Vm(options) => options.run(),
+        Command::Run(options) => run::run(&options),
         Command::Exec(options) => options.run(),
         Command::New(options) => options.run(),
         Command::Status(options) => options.run(),

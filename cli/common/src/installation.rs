@@ -56,6 +56,11 @@ impl Installation {
         self.prefix.join("lib/motte/monitor.bin")
     }
 
+    /// The kernel of `motte run`.
+    pub fn libos(&self) -> PathBuf {
+        self.prefix.join("lib/motte/libos.elf")
+    }
+
     pub fn qemu_fix(&self) -> PathBuf {
         self.prefix.join("lib/motte/qemu-fix.so")
     }

@@ -46,7 +46,7 @@ crate::numbered! {
     pub enum Completion {
         /// Answers `Connect` or `Accept`, with the peer's [`Address`].
         Connected,
-        /// An empty payload ends a stream.
+        /// An empty payload ends a stream. On stdin it also cancels the credit that is left.
         Received,
         /// Acknowledges `value` bytes.
         Sent,

@@ -1,0 +1,32 @@
+//! The thread that reads stdin, only as far as the kernel has granted.
+
+use std::os::fd::BorrowedFd;
+use std::sync::Arc;
+use std::sync::mpsc::{self, Sender};
+
+use libos_abi::message::{Completion, MAX_PAYLOAD};
+use rustix::event::PollFlags;
+
+use super::{STDIN, blocking};
+use crate::mailbox::Mailbox;
+
+/// Returns where to send grants. The end of the file cancels the credit that is left.
+pub fn start(stdin: BorrowedFd<'static>, mailbox: Arc<Mailbox>) -> Sender<usize> {
+    let (sender, grants) = mpsc::channel::<usize>();
+    std::thread::spawn(move || {
+        let mut bytes = vec![0; MAX_PAYLOAD];
+        while let Ok(mut credit) = grants.recv() {
+            while credit > 0 {
+                let room = &mut bytes[..credit.min(MAX_PAYLOAD)];
+                let count =
+                    match blocking(stdin, PollFlags::IN, || rustix::io::read(stdin, &mut *room)) {
+                        Ok(count) => count,
+                        Err(error) => return mailbox.post_failure(STDIN, error),
+                    };
+                credit = if count == 0 { 0 } else { credit - count };
+                mailbox.post(Completion::Received, STDIN, 0, room[..count].to_vec());
+            }
+        }
+    });
+    sender
+}
