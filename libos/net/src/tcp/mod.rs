@@ -281,7 +281,10 @@ impl Protocol for Tcp {
             && !self.common.options.resets_on_close()
             && !self.is_listening()
         {
-            self.send_fin();
+            // The host sends a FIN of its own when the channel is closed.
+            if matches!(*self.link.borrow(), Link::Local(_)) {
+                self.send_fin();
+            }
             self.unlink();
         } else {
             self.abort();

@@ -65,7 +65,8 @@ impl Uplink {
     pub fn published(port: u16) -> Rc<Self> {
         let shared = PORTS
             .holders(port)
-            .find_map(|socket| socket.uplink.borrow().clone());
+            .filter_map(|socket| socket.uplink.borrow().clone())
+            .find(|uplink| matches!(uplink.scope, Scope::Published));
         let uplink = shared.unwrap_or_else(|| Self::new(port, Scope::Published));
         uplink
             .channel

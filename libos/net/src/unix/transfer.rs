@@ -9,6 +9,7 @@ use alloc::rc::Rc;
 
 use libos_memory::Buffer;
 use libos_task::{Errno, Events, Result, ensure};
+use libos_vfs::OpenFile;
 use linux_raw_sys::net::{SCM_CREDENTIALS, SOL_SOCKET};
 
 use super::Unix;
@@ -52,7 +53,7 @@ impl Unix {
         4 * self.received.borrow().charge() <= sender.send_buffer()
     }
 
-    /// The longest wait is over when the first of the blocked senders can go on.
+    /// Asks only one of the blocked senders whether there is enough, so that a read costs the same with many.
     fn made_room(&self) {
         let first = self
             .blocked
@@ -76,7 +77,7 @@ impl Unix {
         outgoing.identity.or_else(|| is_wanted.then(caller::sender))
     }
 
-    fn details(&self, identity: Option<Identity>, files: &[Rc<libos_vfs::OpenFile>]) -> Details {
+    fn details(&self, identity: Option<Identity>, files: &[Rc<OpenFile>]) -> Details {
         Details {
             sender: self.name.get().cloned(),
             identity,
@@ -241,18 +242,19 @@ impl Unix {
         (end.saturating_sub(start), false)
     }
 
-    /// Files go with the first of their bytes.
+    /// Files go with the first read that reaches their bytes, even an empty one.
     fn discard(&self, mut count: usize) {
         let (mut queue, mut files) = (self.received.borrow_mut(), None);
         queue.bytes.discard(count);
-        while count > 0
-            && let Some(message) = queue.messages.front_mut()
-        {
+        while let Some(message) = queue.messages.front_mut() {
             let part = count.min(message.length);
             (message.length, count) = (message.length - part, count - part);
             files = files.or(message.details.files.take());
             if message.length == 0 {
                 queue.messages.pop_front();
+            }
+            if count == 0 {
+                break;
             }
         }
         drop(queue);
@@ -272,7 +274,7 @@ impl Unix {
         let (length, is_last) = self.measure(start, buffer.remaining(), incoming);
         if length > 0 {
             let result = self.received.borrow().bytes.peek(start, buffer, length);
-            if !is_peek {
+            if !is_peek && (result.is_ok() || buffer.done() > before) {
                 self.discard(buffer.done() - before);
             }
             if result.is_err()
