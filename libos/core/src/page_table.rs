@@ -307,6 +307,11 @@ impl PageTable {
         }
     }
 
+    /// Returns once each vCPU that runs on this table has been through a full memory barrier.
+    pub fn serialize(&self) {
+        self.mmu.flush(0..PAGE);
+    }
+
     /// Maps the pages of `ranges` in `child` too, which has none there. Where a range comes with true,
     /// both lose the right to write.
     pub fn fork(&self, child: &mut Self, ranges: &[(Range<u64>, bool)]) -> Result<(), OutOfMemory> {

@@ -78,6 +78,18 @@ struct State {
     resets: Cell<bool>,
 }
 
+impl State {
+    /// The credit is spent first, so that `deliver` can ask for more.
+    fn spend_credit<E>(
+        &self,
+        count: usize,
+        deliver: impl FnOnce() -> core::result::Result<(), E>,
+    ) -> core::result::Result<(), E> {
+        self.credit.update(|credit| credit - count);
+        deliver().inspect_err(|_| self.credit.update(|credit| credit + count))
+    }
+}
+
 /// Dropping it closes the host's socket, after the host has sent what it has.
 pub struct Channel(Rc<State>);
 
@@ -124,16 +136,22 @@ pub(crate) fn complete(
             endpoint.connected(foreign(payload.read()));
         }
         (Completion::Received, Phase::Stream) if has_credit => {
-            endpoint.received(payload, None)?;
-            state.credit.update(|credit| credit - payload.len());
+            let spent = if payload.is_empty() {
+                state.credit.get()
+            } else {
+                payload.len()
+            };
+            state.spend_credit(spent, || endpoint.received(payload, None))?;
             // A terminal can be read after its end.
             if payload.is_empty() && state.number >= FIRST_SOCKET {
                 state.phase.set(Phase::Ended);
             }
         }
         (Completion::Received, Phase::Datagrams) if has_credit && payload.len() >= ADDRESS => {
-            endpoint.received(payload.skip(ADDRESS), Some(foreign(payload.read())))?;
-            state.credit.update(|credit| credit - payload.len());
+            let sender = Some(foreign(payload.read()));
+            state.spend_credit(payload.len(), || {
+                endpoint.received(payload.skip(ADDRESS), sender)
+            })?;
         }
         (Completion::Sent, _) if header.value as usize <= state.unacknowledged.get() => {
             state

@@ -26,9 +26,9 @@ pub use area::{Area, AreaFlags, Mapping};
 pub use buffer::{Buffer, IoVec};
 pub use byte_queue::ByteQueue;
 pub use fault::Fault;
-pub use object::{Backing, MemoryObject};
+pub use object::{Backing, MemoryObject, evictable_pages};
 pub use remap::Destination;
-pub use space::{AddressSpace, Layout, MIN_ADDRESS, Placement};
+pub use space::{AddressSpace, Layout, MAX_AREAS, MIN_ADDRESS, Placement};
 
 use libos_core::PAGE;
 

@@ -49,6 +49,29 @@ kernel_local! {
     static CACHED: RefCell<VecDeque<Weak<MemoryObject>>> = RefCell::new(VecDeque::new());
 }
 
+impl Page {
+    fn is_evictable(&self) -> bool {
+        self.is_clean && self.frame.references() == 1
+    }
+}
+
+pub fn evictable_pages() -> usize {
+    let count = |object: Rc<MemoryObject>| {
+        object
+            .pages
+            .borrow()
+            .values()
+            .filter(|page| page.is_evictable())
+            .count()
+    };
+    CACHED
+        .borrow()
+        .iter()
+        .filter_map(Weak::upgrade)
+        .map(count)
+        .sum()
+}
+
 /// Frees some clean pages that no process maps. Returns false if there are none.
 #[cold]
 pub(crate) fn evict_cached_pages() -> bool {
@@ -61,7 +84,7 @@ pub(crate) fn evict_cached_pages() -> bool {
         if let Ok(mut pages) = object.pages.try_borrow_mut() {
             has_clean_pages = false;
             pages.retain(|_, page| {
-                let is_evicted = page.is_clean && page.frame.references() == 1;
+                let is_evicted = page.is_evictable();
                 evicted += usize::from(is_evicted);
                 has_clean_pages |= page.is_clean && !is_evicted;
                 !is_evicted
@@ -87,6 +110,19 @@ impl MemoryObject {
             size: Cell::new(size),
             ..Self::default()
         })
+    }
+
+    /// For a page that the kernel goes on writing.
+    pub fn with_first_page(frame: Frame) -> Rc<Self> {
+        let object = Self::new(PAGE);
+        object.pages.borrow_mut().insert(
+            0,
+            Page {
+                frame,
+                is_clean: false,
+            },
+        );
+        object
     }
 
     pub fn with_backing(size: u64, backing: Box<dyn Backing>) -> Rc<Self> {

@@ -14,7 +14,7 @@ use crate::{Area, AreaFlags, MemoryObject, frames, page_end};
 /// Nothing is mapped below this, so that a null pointer faults.
 pub const MIN_ADDRESS: u64 = 0x1_0000;
 /// Linux's default.
-const MAX_AREAS: usize = 65_530;
+pub const MAX_AREAS: usize = 65_530;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Placement {
@@ -34,7 +34,7 @@ pub struct Layout {
     pub mmap_top: u64,
     /// From its start to the program break.
     pub heap: Range<u64>,
-    pub stack_top: u64,
+    pub initial_rsp: u64,
     pub arguments: Range<u64>,
     pub environment: Range<u64>,
     pub auxiliary_vector: Range<u64>,

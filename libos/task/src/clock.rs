@@ -1,12 +1,13 @@
 //! The clocks, in nanoseconds.
 //!
 //! They are the host's word: it gives a sample of its own clocks now and then, and it can set the TSC,
-//! by which they run on from there. But the monotonic clock never goes back, and never overflows.
+//! by which they run on from there. But the monotonic clock never goes back, and never overflows. The real
+//! time is the monotonic one plus an offset, which changes only if the host's differs noticeably.
 
-use core::cell::Cell;
+use core::cell::{Cell, OnceCell};
 
 use libos_abi::request::ClockSample;
-use libos_core::{cpu, kernel_local};
+use libos_core::{Frame, OutOfMemory, cpu, kernel_local};
 
 use crate::{Events, WaitQueue};
 
@@ -18,35 +19,45 @@ pub const NEVER: u64 = i64::MAX as u64;
 const LATEST: u64 = NEVER / 4 * 3;
 
 struct Clocks {
-    sample: Cell<ClockSample>,
+    /// The time at one value of the TSC, with `adjustment`.
+    base: Cell<ClockSample>,
     /// The latest monotonic time that was read.
     latest: Cell<u64>,
     /// What `set_realtime` has added to the host's time.
     adjustment: Cell<u64>,
+    page: OnceCell<Frame>,
 }
 
 kernel_local! {
     static CLOCKS: Clocks = Clocks {
-        sample: Cell::new(ClockSample { tsc: 0, monotonic: 0, realtime: 0, scale: 0 }),
+        base: Cell::new(ClockSample { tsc: 0, monotonic: 0, realtime: 0, scale: 0 }),
         latest: Cell::new(1),
         adjustment: Cell::new(0),
+        page: OnceCell::new(),
     };
-    /// Woken when a program sets the real-time clock.
+    /// Woken when the real time jumps.
     pub static REALTIME_SET: WaitQueue = WaitQueue::new();
 }
 
 #[inline]
-fn since(sample: &ClockSample) -> u64 {
-    let ticks = cpu::tsc().saturating_sub(sample.tsc);
-    ((u128::from(ticks) * u128::from(sample.scale)) >> 32) as u64
+fn elapsed(sample: &ClockSample, tsc: u64) -> u64 {
+    ((u128::from(tsc.saturating_sub(sample.tsc)) * u128::from(sample.scale)) >> 32) as u64
+}
+
+#[inline]
+fn monotonic_at(tsc: u64) -> u64 {
+    let base = CLOCKS.base.get();
+    let now = base
+        .monotonic
+        .saturating_add(elapsed(&base, tsc))
+        .min(LATEST);
+    CLOCKS.latest.update(|latest| latest.max(now));
+    CLOCKS.latest.get()
 }
 
 #[inline]
 pub fn monotonic() -> u64 {
-    let sample = CLOCKS.sample.get();
-    let now = sample.monotonic.saturating_add(since(&sample)).min(LATEST);
-    CLOCKS.latest.update(|latest| latest.max(now));
-    CLOCKS.latest.get()
+    monotonic_at(cpu::tsc())
 }
 
 /// The monotonic time when it was last read.
@@ -55,27 +66,22 @@ pub fn recent() -> u64 {
     CLOCKS.latest.get()
 }
 
-/// From which the real time is computed.
-pub fn sample() -> ClockSample {
-    let sample = CLOCKS.sample.get();
-    ClockSample {
-        realtime: sample.realtime.wrapping_add(CLOCKS.adjustment.get()),
-        ..sample
-    }
+#[inline]
+fn offset() -> u64 {
+    let base = CLOCKS.base.get();
+    base.realtime.wrapping_sub(base.monotonic)
 }
 
+#[inline]
 pub fn realtime() -> u64 {
-    let sample = sample();
-    sample.realtime.wrapping_add(since(&sample)).min(LATEST)
+    monotonic().wrapping_add(offset()).min(LATEST)
 }
 
-/// The monotonic time at which the real time will be `time`, unless that is set meanwhile.
-pub fn from_realtime(time: u64) -> u64 {
-    let now = realtime();
-    monotonic()
-        .saturating_add(time)
-        .saturating_sub(now)
-        .min(NEVER)
+/// In hertz, as the host has measured it.
+pub fn tsc_frequency() -> u64 {
+    (SECOND << 32)
+        .checked_div(CLOCKS.base.get().scale)
+        .unwrap_or(0)
 }
 
 /// The monotonic time after `duration`.
@@ -84,17 +90,73 @@ pub fn after(duration: u64) -> u64 {
     monotonic().saturating_add(duration).min(NEVER)
 }
 
+/// The page from which the vDSO computes the real time: a sequence count that is odd during a change, and
+/// the base.
+pub fn page() -> Result<&'static Frame, OutOfMemory> {
+    if CLOCKS.page.get().is_none() {
+        let _ = CLOCKS.page.set(Frame::zeroed()?);
+        set_base(CLOCKS.base.get());
+    }
+    CLOCKS.page.get().ok_or(OutOfMemory)
+}
+
+fn set_base(base: ClockSample) {
+    use core::sync::atomic::Ordering::SeqCst;
+    let old_offset = offset();
+    CLOCKS.base.set(base);
+    if let Some(page) = CLOCKS.page.get() {
+        page.word(0).fetch_add(1, SeqCst);
+        page.bytes().skip(8).write(&base);
+        page.word(0).fetch_add(1, SeqCst);
+    }
+    if offset() != old_offset {
+        REALTIME_SET.wake(Events::all());
+    }
+}
+
 /// Only inside the enclave.
 pub fn set_realtime(time: u64) {
+    let (step, base) = (time.wrapping_sub(realtime()), CLOCKS.base.get());
     CLOCKS
         .adjustment
-        .update(|adjustment| adjustment.wrapping_add(time.wrapping_sub(realtime())));
-    REALTIME_SET.wake(Events::all());
+        .update(|adjustment| adjustment.wrapping_add(step));
+    set_base(ClockSample {
+        realtime: base.realtime.wrapping_add(step),
+        ..base
+    });
 }
 
 #[inline]
 pub fn synchronize(sample: ClockSample) {
-    CLOCKS.sample.set(sample);
+    let base = CLOCKS.base.get();
+    if !(1..MILLISECOND).contains(&elapsed(&base, sample.tsc)) {
+        adopt(sample);
+    }
+}
+
+fn adopt(sample: ClockSample) {
+    let tsc = cpu::tsc();
+    let since_sample = elapsed(&sample, tsc);
+    let monotonic =
+        monotonic_at(tsc).max(sample.monotonic.saturating_add(since_sample).min(LATEST));
+    let (own, hosts) = (
+        monotonic.wrapping_add(offset()),
+        sample
+            .realtime
+            .wrapping_add(since_sample)
+            .wrapping_add(CLOCKS.adjustment.get()),
+    );
+    let realtime = if own.abs_diff(hosts) > 20 * MILLISECOND {
+        hosts
+    } else {
+        own
+    };
+    set_base(ClockSample {
+        tsc,
+        monotonic,
+        realtime,
+        scale: sample.scale,
+    });
 }
 
 #[cfg(test)]
@@ -104,7 +166,7 @@ mod tests {
     #[test]
     fn no_sample_turns_the_monotonic_clock_back() {
         let mut last = 0;
-        for (monotonic_time, tsc, scale) in [
+        for (time, tsc, scale) in [
             (SECOND, 0, 0),
             (5, 0, 0),
             (0, u64::MAX, u64::MAX),
@@ -113,7 +175,7 @@ mod tests {
         ] {
             synchronize(ClockSample {
                 tsc,
-                monotonic: monotonic_time,
+                monotonic: time,
                 realtime: u64::MAX,
                 scale,
             });

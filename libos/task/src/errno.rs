@@ -41,6 +41,15 @@ impl Errno {
     pub const ERESTARTSYS: Self = Self(513);
     /// The same, but the call fails with EINTR after any handler.
     pub const ERESTARTNOHAND: Self = Self(514);
+    /// The same, but the call starts again after any handler.
+    pub const ERESTARTNOINTR: Self = Self(515);
+
+    /// The error in what a system call has returned, if that is one.
+    pub fn from_result(result: u64) -> Option<Self> {
+        (1..4096)
+            .contains(&result.wrapping_neg())
+            .then_some(Self(result.wrapping_neg() as u32))
+    }
 
     #[inline]
     pub const fn number(self) -> u32 {

@@ -39,6 +39,7 @@ struct Scheduler {
     /// Whether a task on another vCPU needs attention.
     must_interrupt: Cell<bool>,
     switches: Cell<u64>,
+    busy_time: Cell<u64>,
 }
 
 kernel_local! {
@@ -53,6 +54,7 @@ kernel_local! {
         waits_until: Cell::new(None),
         must_interrupt: Cell::new(false),
         switches: Cell::new(0),
+        busy_time: Cell::new(0),
     };
 }
 
@@ -86,6 +88,21 @@ pub(crate) fn make_ready(task: &Rc<Task>) {
     ask_for_attention();
 }
 
+/// For a task whose priority has changed.
+pub(crate) fn reorder(task: &Rc<Task>) {
+    if task.state.get() == State::Ready {
+        let mut policy = policy().borrow_mut();
+        policy.remove(task);
+        policy.enqueue(task.clone(), Reason::Woken);
+    }
+    ask_for_attention();
+}
+
+#[inline]
+pub fn has_ready_tasks() -> bool {
+    SCHEDULER.ready.get() > 0
+}
+
 pub(crate) fn interrupt(vcpu: usize) {
     if vcpu != cpu::index() {
         SCHEDULER.must_interrupt.set(true);
@@ -104,6 +121,11 @@ pub fn statistics() -> (usize, u64) {
         SCHEDULER.ready.get() + SCHEDULER.busy.get(),
         SCHEDULER.switches.get(),
     )
+}
+
+/// The CPU time of all tasks that there have been.
+pub fn busy_time() -> u64 {
+    SCHEDULER.busy_time.get()
 }
 
 /// Gives this vCPU, which has no task, the next one.
@@ -126,6 +148,9 @@ fn charge(task: &Task) -> u64 {
     let now = clock::monotonic();
     let time = now - task.charged_at.replace(now);
     task.cpu_time.update(|total| total + time);
+    SCHEDULER
+        .busy_time
+        .update(|total| total.saturating_add(time));
     policy().borrow_mut().charge(task, time);
     now
 }

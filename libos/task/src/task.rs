@@ -102,6 +102,11 @@ impl Task {
         self.timeout.disarm();
     }
 
+    pub fn set_priority(self: &Rc<Self>, priority: Priority) {
+        self.priority.set(priority);
+        scheduler::reorder(self);
+    }
+
     pub fn is_blocked(&self) -> bool {
         self.state.get() == State::Blocked
     }

@@ -84,7 +84,7 @@ impl Directory {
         }
     }
 
-    pub(crate) fn remove(&self, name: &[u8]) {
+    fn remove(&self, name: &[u8]) {
         let mut entries = self.entries.borrow_mut();
         let removed = match self.source {
             Some(_) => entries.insert(name.into(), Entry::Whiteout),
@@ -139,6 +139,9 @@ impl Inode {
         let (found, name) = (source.lookup(name), Name::from(name));
         if let Ok(inode) = &found {
             inode.set_place(self, name.clone());
+            inode
+                .uncached_parent
+                .set(source.is_volatile().then(|| self.clone()));
         }
         let entry = match &found {
             _ if source.is_volatile() => return found,
@@ -170,6 +173,11 @@ impl Inode {
             .borrow_mut()
             .insert(name, Entry::Present(inode.clone()));
         drop(replaced);
+    }
+
+    /// Takes a name out of this directory, with no check.
+    pub fn detach(&self, name: &[u8]) {
+        self.directory().expect("it is a directory").remove(name);
     }
 
     /// Whether its directory still has it under its name.

@@ -151,6 +151,8 @@ pub struct Inode {
     pub may_link: Cell<bool>,
     /// Its directory and its name there. Of several links, this is the oldest that is known.
     pub(crate) place: RefCell<Option<(Weak<Inode>, Name)>>,
+    /// Keeps a directory alive that no other has as an entry, so that `..` leads there.
+    pub(crate) uncached_parent: Cell<Option<Rc<Inode>>>,
     /// It differs from its source, and so cannot be forgotten.
     pub(crate) is_modified: Cell<bool>,
     pub(crate) extras: OnceCell<Box<Extras>>,
@@ -192,6 +194,7 @@ impl Inode {
             writers: Cell::new(0),
             may_link: Cell::new(false),
             place: RefCell::new(None),
+            uncached_parent: Cell::new(None),
             is_modified: Cell::new(false),
             extras: OnceCell::new(),
         })

@@ -16,11 +16,11 @@ pub struct DirectoryFile(RefCell<Vec<DirectoryEntry>>);
 
 impl DirectoryFile {
     /// Offers `take` the entries from the file's position on, each with the position after it, until
-    /// that returns false.
+    /// that fails.
     pub fn read_entries(
         &self,
         open: &OpenFile,
-        mut take: impl FnMut(&DirectoryEntry, u64) -> Result<bool>,
+        mut take: impl FnMut(&DirectoryEntry, u64) -> Result,
     ) -> Result {
         let (inode, mut entries) = (&open.inode, self.0.borrow_mut());
         ensure(inode.attributes().links > 0, Errno::ENOENT)?;
@@ -44,9 +44,7 @@ impl DirectoryFile {
             inode.touch_accessed();
         }
         while let Some(entry) = entries.get(open.position.get() as usize) {
-            if !take(entry, open.position.get() + 1)? {
-                break;
-            }
+            take(entry, open.position.get() + 1)?;
             open.position.update(|position| position + 1);
         }
         Ok(())

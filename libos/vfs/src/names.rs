@@ -132,10 +132,7 @@ impl Leaf {
     }
 
     fn remove(&self, inode: &Inode, event: u32, cookie: u32) {
-        self.parent
-            .directory()
-            .expect("a leaf is in a directory")
-            .remove(&self.name);
+        self.parent.detach(&self.name);
         self.parent.count_child(inode, -1);
         self.parent
             .notify_of_child(inode, &self.name, event, cookie);

@@ -101,6 +101,10 @@ impl Policy for Fair {
         Some(first.task)
     }
 
+    fn remove(&mut self, task: &Rc<Task>) {
+        self.ready.retain(|entry| !Rc::ptr_eq(&entry.task, task));
+    }
+
     fn charge(&mut self, task: &Task, time: u64) {
         if task.priority.get().realtime == 0 {
             task.virtual_time

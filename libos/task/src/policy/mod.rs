@@ -24,6 +24,8 @@ pub trait Policy {
 
     fn dequeue(&mut self, vcpu: usize) -> Option<Rc<Task>>;
 
+    fn remove(&mut self, task: &Rc<Task>);
+
     /// The task has run for so many nanoseconds more.
     fn charge(&mut self, _task: &Task, _time: u64) {}
 

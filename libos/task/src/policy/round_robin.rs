@@ -21,6 +21,10 @@ impl Policy for RoundRobin {
         self.0.pop_front()
     }
 
+    fn remove(&mut self, task: &Rc<Task>) {
+        self.0.retain(|other| !Rc::ptr_eq(other, task));
+    }
+
     fn should_preempt(&self, _running: &Task, time: u64) -> bool {
         time >= SLICE && !self.0.is_empty()
     }

@@ -1,0 +1,53 @@
+//! Making room when no cached page is left to evict.
+
+use alloc::rc::Rc;
+use alloc::string::String;
+
+use libos_core::{PAGE, USER_END, pool};
+
+use super::{Process, Status, all, name_bytes};
+use crate::fs;
+use crate::signal::Signal;
+
+/// Roughly what ending it would free.
+fn pages_held(process: &Process) -> usize {
+    let mapped = process.memory().map_or(0, |memory| memory.table.pages());
+    mapped + process.threads.borrow().len() + process.descriptors.borrow().end() as usize / 8
+}
+
+/// Forgets cached files, or else kills the process that holds most.
+#[cold]
+pub fn out_of_memory() {
+    let free = pool::total_and_free().1;
+    fs::root().prune();
+    if pool::total_and_free().1 > free {
+        return;
+    }
+    let victim = all()
+        .filter(|process| process.is_alive() && process.memory().is_some())
+        .max_by_key(|process| pages_held(process));
+    let Some((victim, memory)) =
+        victim.and_then(|victim| victim.memory().map(|memory| (victim, memory)))
+    else {
+        libos_host::exit(Status::Killed(Signal::KILL).encode());
+    };
+    let (name, mebibytes) = (
+        name_bytes(victim.name.get()),
+        (memory.table.pages() as u64 * PAGE) >> 20,
+    );
+    // Its threads may not run for a while, and never touch their memory again.
+    let shares_memory = |process: &Rc<Process>| {
+        process
+            .memory()
+            .is_some_and(|other| Rc::ptr_eq(&other, &memory))
+    };
+    all()
+        .filter(shares_memory)
+        .for_each(|process| process.exit(Status::Killed(Signal::KILL)));
+    memory.table.unmap(0..USER_END);
+    libos_host::log(format_args!(
+        "motte: out of memory: killed process {} ({}), which had {mebibytes} MiB; raise --memory, or give Motte more EPC",
+        victim.pid,
+        String::from_utf8_lossy(&name),
+    ));
+}

@@ -1,0 +1,114 @@
+//! The first process, which stands for the whole enclave to the host.
+
+use alloc::rc::Rc;
+use alloc::string::String;
+use core::cell::Cell;
+
+use libos_host::startup::Startup;
+use libos_task::clock::NEVER;
+use libos_task::{Errno, Result};
+use libos_vfs::{Credentials, Ids, Resolver};
+use linux_raw_sys::general::RLIMIT_NOFILE;
+
+use crate::exec::{Arguments, Image};
+use crate::process::{self, Directories, FIRST_PID, Limit, MAX_DESCRIPTORS, Process};
+use crate::signal::{Signal, SignalInfo, SignalSet};
+use crate::{fs, syscall};
+
+pub fn start() {
+    // It sets the clocks.
+    libos_host::poll(NEVER);
+    let startup = Startup::fetch().unwrap_or_else(|error| fail(b"the program", error));
+    let program = startup.program.clone();
+    if let Err(error) = start_first_process(startup) {
+        fail(&program, error);
+    }
+}
+
+fn fail(program: &[u8], error: Errno) -> ! {
+    let cause = match error {
+        Errno::ENOENT => "it or its interpreter was not found",
+        Errno::ENOEXEC | Errno::ELIBBAD => "it is neither a script nor a 64-bit x86 ELF program",
+        Errno::EACCES => "permission denied",
+        Errno::ENOMEM => "out of memory; raise --memory, or give Motte more EPC",
+        Errno::E2BIG => "its arguments and environment are too long",
+        _ => "it cannot be read",
+    };
+    libos_host::log(format_args!(
+        "motte: cannot run {}: {cause} ({error:?})",
+        String::from_utf8_lossy(program)
+    ));
+    libos_host::exit(if error == Errno::ENOENT { 127 } else { 126 } << 8)
+}
+
+fn start_first_process(startup: Startup) -> Result {
+    let Startup {
+        header,
+        groups,
+        ports,
+        host_name,
+        directory,
+        program,
+        arguments,
+        variables,
+    } = startup;
+    let credentials = Rc::new(Credentials {
+        user: Ids::all(header.uid),
+        group: Ids::all(header.gid),
+        groups,
+    });
+    let root = fs::mount_all(&credentials)?;
+    let current = Resolver::new(&root, &Credentials::default())
+        .resolve(&root, &directory, true)
+        .unwrap_or_else(|_| root.clone());
+    let directories = Directories {
+        root: root.into(),
+        current: current.into(),
+        umask: Cell::new(header.umask & 0o777),
+    };
+    syscall::set_host_name(&host_name);
+    #[cfg(feature = "network")]
+    ports
+        .iter()
+        .for_each(|port| libos_net::publish(port.port, port.is_udp != 0));
+    #[cfg(not(feature = "network"))]
+    drop(ports);
+
+    let thread = Process::first(directories, credentials);
+    let process = &thread.process;
+    let [soft, hard] = header.open_files.map(|limit| limit.min(MAX_DESCRIPTORS));
+    process.set_limit(
+        RLIMIT_NOFILE as usize,
+        Limit {
+            soft: soft.min(hard),
+            hard,
+        },
+    );
+    process.ignore_signals(SignalSet::from_bits(header.ignored_signals));
+    fs::streams::open_standard(process, &header)?;
+    let image = Image::load(
+        &thread,
+        None,
+        program,
+        Arguments {
+            arguments,
+            variables,
+        },
+    )?;
+    image.install(&thread, &mut thread.context.borrow_mut());
+    thread.task.wake();
+    Ok(())
+}
+
+/// For a signal that the runner has got. Those that a terminal makes go to the whole job.
+pub fn forward_signal(number: u8) {
+    let (Ok(signal), Some(first)) = (Signal::new(number.into()), process::find(FIRST_PID)) else {
+        return;
+    };
+    match signal {
+        Signal::INT | Signal::QUIT | Signal::TSTP | Signal::CONT | Signal::WINCH => {
+            first.group().send(signal)
+        }
+        _ => _ = first.send(SignalInfo::from_kernel(signal)),
+    }
+}
