@@ -87,36 +87,46 @@ pub const CONSENT: u64 = 1 << 3;
 pub const DELIVER_EXCEPTIONS: u32 = 0x4d04;
 
 /// Inside a P-enclave. Executes CPUID for the leaf in EBX and the subleaf in ECX, with the enclave's
-/// XCR0, and returns its four registers. Linux has no say in the answer.
+/// XCR0, and returns its four registers in RAX, RBX, RCX and RDX. OSPKE follows this thread's CR4.
+/// Linux has no say in the answer, except by choosing the CPU.
+///
+/// It describes the CPU, so it can name features that an enclave cannot use, such as XSAVES and WAITPKG.
 pub const CPUID: u32 = 0x4d05;
 
 /// Inside a P-enclave, for a thread that runs programs in ring 3. From now on SYSCALL enters ring 0 at
-/// RBX, which must be canonical, with the bits of [`SYSCALL_FLAGS_MASK`] clear. It and SYSRET use the
-/// selectors of `motte_x86::descriptors`. CR4 loses PKE, and gains those of SMEP, SMAP and PCIDE that
-/// the CPU has. The low 12 bits of CR3 must be zero.
+/// RBX, with the bits of [`SYSCALL_FLAGS_MASK`] clear. It and SYSRET use the selectors of
+/// `motte_x86::descriptors`. CR4 loses PKE, and gains those of SMEP, SMAP and PCIDE that the CPU has.
+/// Raises #GP if RBX is 0 or not canonical, or if the low 12 bits of CR3 are not zero.
+///
+/// The thread must be on page tables of its own by then: the monitor's have only user pages, which SMEP
+/// keeps ring 0 from running. A later EENTER starts on the CR3 of the last exit, and with the caller's AC.
 pub const ENABLE_SYSCALL: u32 = 0x4d06;
 /// TF, IF, DF, IOPL, NT, RF and AC.
 pub const SYSCALL_FLAGS_MASK: u64 = 0x5_7700;
 
 /// Inside a P-enclave. From now on, an ERESUME of this thread into ring 3 delivers the vector in RBX
-/// through the thread's IDT, as an interrupt without an error code. The vector is from 32 to 255, or
-/// 0 for none. Ring 0 is never interrupted; it can see in its SSA frame that it has been outside.
+/// through the thread's IDT, as an interrupt without an error code, before ring 3 runs an instruction.
+/// The vector is from 32 to 255, or 0 for none; any other raises #GP. Ring 0 is never interrupted; it
+/// can see in its SSA frame that it has been outside.
 pub const SET_UPCALL: u32 = 0x4d07;
 
 /// Inside a P-enclave. With RCX = [`FLUSH_REQUEST`], makes the thread whose TCS is at RBX flush its TLB,
-/// for every PCID, before it next runs after an exit. With [`FLUSH_QUERY`] it only asks.
+/// for every PCID, before it next runs after an exit. With [`FLUSH_QUERY`] it only asks. Each leaf is
+/// such an exit, so threads can wait for each other, and a thread can name itself.
 ///
 /// RAX returns 0 once that thread can use no translation from before the last request, or else
-/// `NotTracked`: it is still inside, until an interrupt comes.
+/// `NotTracked`: it is still inside, until an interrupt comes. Any other RCX raises #GP, and so does an
+/// RBX that is not a page of the enclave's range. A page that is not a TCS raises #PF.
 pub const FLUSH_TLB: u32 = 0x4d08;
 pub const FLUSH_QUERY: u64 = 0;
 pub const FLUSH_REQUEST: u64 = 1;
 
 /// Inside an enclave. EACCEPT for the RDX pages from RCX, at most [`PROTECT_BATCH`]. RBX holds a page
-/// type and rights, as SECINFO.FLAGS does. With PT_REG each page must be pending, and gets those
-/// rights; with PT_TRIM and no rights, each must have been trimmed.
+/// type and rights, as SECINFO.FLAGS does, and no other bit. With PT_REG each page must be pending, and
+/// gets those rights; with PT_TRIM and no rights, each must have been trimmed. Any other RBX raises #GP,
+/// and a page that is missing or outside the enclave faults as for EACCEPT.
 ///
-/// RAX returns 0 if all were accepted, or else EACCEPT's code. Each page is accepted at most once.
+/// RAX returns 0 if all were accepted, or else `PageAttributesMismatch`. It accepts all or none.
 pub const ACCEPT_PAGES: u32 = 0x4d09;
 
 crate::plain_data! {

@@ -17,6 +17,10 @@ pub const KERNEL_SS: u16 = 0x18;
 pub const USER_SS: u16 = 0x2b;
 pub const USER_CS: u16 = 0x33;
 pub const TSS_SELECTOR: u16 = 0x40;
+/// The value of STAR with which SYSCALL and SYSRET load those selectors. AMD's SYSRET takes the
+/// RPL of SS from here.
+pub const STAR: u64 = (USER_SS as u64 - 8) << 48 | (KERNEL_CS as u64) << 32;
+const _: () = assert!(KERNEL_SS == KERNEL_CS + 8 && USER_CS == USER_SS + 8);
 
 /// A TSS with these tops of stacks, for ring 0 and for IST 1 to 7. It gives ring 3 no port.
 pub fn task_state(rsp0: u64, ist: [u64; 7]) -> TaskStateSegment {

@@ -3,6 +3,7 @@
 use std::cell::Cell;
 use std::collections::{BTreeMap, VecDeque};
 use std::mem::MaybeUninit;
+use std::num::NonZeroU64;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -81,6 +82,8 @@ pub struct Run {
     pub mode: Mode,
     pub registers: Registers,
     pub tables: EnclaveTables,
+    pub syscall_entry: Option<NonZeroU64>,
+    pub interrupt: Option<u8>,
 }
 
 /// Plays a script for each run of either guest, and notes what it is asked to do.
@@ -92,6 +95,10 @@ pub struct MockVcpu {
     pub mode: Mode,
     pub bases: SegmentBases,
     pub privileged: Option<((SystemRegisters, TrapFrame), u32)>,
+    pub syscall_entry: Option<NonZeroU64>,
+    pub interrupt: Option<u8>,
+    /// A script sets it for one exit.
+    pub missed_interrupt: bool,
     pub runs: Vec<Run>,
     pub primary_flushes: Vec<bool>,
     pub injected: Vec<(Guest, Exception)>,
@@ -113,6 +120,9 @@ impl MockVcpu {
             mode: Mode::GuestUser,
             bases: SegmentBases::default(),
             privileged: None,
+            syscall_entry: None,
+            interrupt: None,
+            missed_interrupt: false,
             runs: Vec::new(),
             primary_flushes: Vec::new(),
             injected: Vec::new(),
@@ -170,7 +180,16 @@ impl Vcpu for MockVcpu {
         self.injected.push((guest, exception));
     }
 
+    fn inject_interrupt(&mut self, vector: u8) {
+        self.interrupt = Some(vector);
+    }
+
+    fn missed_interrupt(&self) -> bool {
+        self.missed_interrupt
+    }
+
     fn load_user(&mut self, mode: Mode, bases: SegmentBases) {
+        self.syscall_entry = None;
         (self.mode, self.bases, self.privileged) = (mode, bases, None);
     }
 
@@ -179,8 +198,10 @@ impl Vcpu for MockVcpu {
         system: &SystemRegisters,
         frame: &TrapFrame,
         owned: u32,
+        syscall_entry: Option<NonZeroU64>,
         bases: SegmentBases,
     ) {
+        self.syscall_entry = syscall_entry;
         (self.mode, self.bases) = (Mode::Privileged, bases);
         (self.privileged, self.enclave_cpl) = (Some(((*system, *frame), owned)), frame.ss.dpl());
     }
@@ -190,8 +211,10 @@ impl Vcpu for MockVcpu {
             mode: self.mode,
             registers: *registers,
             tables: *tables,
+            syscall_entry: self.syscall_entry,
+            interrupt: self.interrupt.take(),
         });
-        tables.needs_flush = false;
+        (tables.needs_flush, self.missed_interrupt) = (false, false);
         self.play(registers)
     }
 

@@ -118,6 +118,10 @@ impl State {
         Self(sealed | owner.0)
     }
 
+    pub const fn is_locked(self) -> bool {
+        self.has(Self::LOCKED)
+    }
+
     pub const fn unlocked(self) -> Self {
         self.without(Self::LOCKED)
     }

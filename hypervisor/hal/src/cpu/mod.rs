@@ -34,6 +34,14 @@ pub(crate) const fn bit(value: u32, index: u32) -> bool {
     value >> index & 1 != 0
 }
 
+/// Those of CR4's SMEP, SMAP and PCIDE that the CPU has, whether or not Linux uses them.
+pub fn paging_features() -> u64 {
+    let (basic, extended) = (cpuid(1, 0).ecx, cpuid(7, 0).ebx);
+    (cr4::SMEP * u64::from(bit(extended, 7)))
+        | (cr4::SMAP * u64::from(bit(extended, 20)))
+        | (cr4::PCIDE * u64::from(bit(basic, 17)))
+}
+
 /// A word from RDRAND, or `None` if it keeps failing. Some AMD processors report success
 /// with all ones after a firmware fault, so that counts as a failure.
 pub fn random() -> Option<u64> {

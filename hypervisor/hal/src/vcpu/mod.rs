@@ -9,10 +9,12 @@ mod ring3;
 pub mod svm;
 pub mod vmx;
 
+use core::num::NonZeroU64;
+
 use motte_abi::launch::{LaunchError, Range};
-use motte_abi::leaf::HypercallInstruction;
+use motte_abi::leaf::{HypercallInstruction, SYSCALL_FLAGS_MASK};
 use motte_abi::settings::Mode;
-use motte_x86::descriptors::{SystemRegisters, TrapFrame};
+use motte_x86::descriptors::{STAR, SystemRegisters, TrapFrame};
 use motte_x86::{Access, Exception, Format, GuestPhysAddr, PhysAddr, Registers, SegmentBases};
 
 use crate::cpu::Port;
@@ -41,27 +43,36 @@ pub trait Vcpu {
     /// The guest gets the exception through its own IDT when it next runs. Not for a HU-enclave.
     fn inject(&mut self, guest: Guest, exception: Exception);
 
+    /// The P-enclave that was set up gets an interrupt through its own IDT before its next
+    /// instruction. It must run next, and with RFLAGS.IF set.
+    fn inject_interrupt(&mut self, vector: u8);
+
+    /// Whether a P-enclave's last exit kept it from getting that interrupt.
+    fn missed_interrupt(&self) -> bool;
+
     /// Sets up an enclave in mode GU or HU: ring 3, no descriptor tables of its own, and an exit for
     /// every exception. The bases are canonical.
     fn load_user(&mut self, mode: Mode, bases: SegmentBases);
 
-    /// Sets up an enclave in mode P. The exceptions in `owned` go to its own IDT.
+    /// Sets up an enclave in mode P. The exceptions in `owned` go to its own IDT. With a
+    /// `syscall_entry`, which is canonical, it has SYSCALL and [`VcpuConfig::kernel_cr4`].
     fn load_privileged(
         &mut self,
         system: &SystemRegisters,
         frame: &TrapFrame,
         owned: u32,
+        syscall_entry: Option<NonZeroU64>,
         bases: SegmentBases,
     );
 
     /// Runs the enclave that was set up until it exits. Interrupts exit whatever its RFLAGS.IF is. An
-    /// event that an exit cuts short is dropped: it comes from an instruction, which runs again.
+    /// event that an exit cuts short is dropped: an exception comes from an instruction, which runs again.
     fn run_enclave(&mut self, registers: &mut Registers, tables: &mut EnclaveTables) -> Exit;
 
     fn enclave_bases(&self) -> SegmentBases;
 
     /// With the registers and the bases, this and `trap_frame` hold all that a P-enclave can change.
-    /// CR0, CR4, EFER and the MSRs are fixed.
+    /// It cannot write CR0, CR4, EFER or another MSR.
     fn system_registers(&self) -> SystemRegisters;
 
     fn trap_frame(&self) -> TrapFrame;
@@ -163,6 +174,19 @@ pub struct VcpuConfig {
     /// A GU-enclave's CR3.
     pub enclave_cr3: GuestPhysAddr,
     pub enclave_cr4: u64,
+    /// Takes its place for a P-enclave's thread that has SYSCALL.
+    pub kernel_cr4: u64,
+}
+
+impl VcpuConfig {
+    fn cr4(&self, syscall_entry: Option<NonZeroU64>) -> u64 {
+        syscall_entry.map_or(self.enclave_cr4, |_| self.kernel_cr4)
+    }
+}
+
+/// STAR, LSTAR, CSTAR and FMASK, for a P-enclave whose SYSCALL leads to `entry`.
+const fn syscall_msrs(entry: NonZeroU64) -> [u64; 4] {
+    [STAR, entry.get(), entry.get(), SYSCALL_FLAGS_MASK]
 }
 
 /// How a CPU comes under the monitor and leaves it again.

@@ -8,7 +8,7 @@ mod measure;
 use motte_abi::launch::{Config, Encryption, LaunchError, Parameters, REGION_ALIGN, Range};
 use motte_abi::settings::Mode;
 use motte_hal::boot::{Machine, create_vcpus};
-use motte_hal::cpu::{Cipher, decrypt_page, encrypt_page, sha256_in_hardware};
+use motte_hal::cpu::{Cipher, decrypt_page, encrypt_page, paging_features, sha256_in_hardware};
 use motte_hal::memory::Arena;
 use motte_hal::vcpu::VcpuConfig;
 use motte_sgx::{Capabilities, Epc, Sgx};
@@ -98,6 +98,7 @@ pub fn prepare(
         port_bitmap: ports::bitmap(&mut arena, power)?,
         enclave_cr3: SharedTables::guest_cr3(window),
         enclave_cr4: cr4::BASELINE | machine.cr4 & (cr4::LA57 | cr4::PKE),
+        kernel_cr4: cr4::BASELINE | machine.cr4 & cr4::LA57 | paging_features(),
     };
     let wanted = Some(parameters.epc_size).filter(|&size| size != 0);
     let epcm_size = wanted.unwrap_or(arena.rest().size) / PAGE * EPCM_ENTRY_SIZE;

@@ -11,7 +11,7 @@ use motte_abi::settings::Mode;
 use motte_abi::sgx::Rights;
 use motte_hal::memory::Ram;
 use motte_hal::vcpu::EnclaveTables;
-use motte_sgx::{EnclaveOffset, Layout, PAGE_TABLE_LEVELS};
+use motte_sgx::{EnclaveOffset, Layout, PAGE_TABLE_LEVELS, Thread};
 use motte_x86::{Address, Entry, Format, Frames, GuestPhysAddr, LinearAddr, PAGE, PageTable};
 use motte_x86::{PhysAddr, Pool, PoolTable, Tables, fill, span};
 use zerocopy::FromZeros;
@@ -156,6 +156,15 @@ impl AddressSpace {
     pub fn continue_thread(&mut self, previous: u64, run: u64) {
         self.tables.needs_flush |= self.last_run != previous;
         self.last_run = run;
+    }
+
+    /// Must come before each run of a P-enclave's thread. The request stays in force until a run
+    /// has flushed, and `continue_thread` sees to the TLBs of other CPUs.
+    #[inline]
+    pub fn heed_flush_request(&mut self, thread: &Thread) {
+        if thread.take_flush_request() {
+            self.tables.needs_flush = true;
+        }
     }
 
     /// Must come before the walk for a host page. Returns false if the module has not registered

@@ -53,6 +53,7 @@ impl<V: Vcpu> Cpu<'_, V> {
             self.last_run += u64::from(MAX_CPUS);
             let previous = thread.replace_last_run(self.last_run);
             space.continue_thread(previous, self.last_run);
+            space.heed_flush_request(&thread);
             if previous == 0 {
                 let cr3 = SharedTables::guest_cr3(shared.window).0;
                 thread.set_system_registers(&SystemRegisters::without_descriptor_tables(cr3));
@@ -63,8 +64,13 @@ impl<V: Vcpu> Cpu<'_, V> {
                 _ => &thread.trap_frame(),
             };
             let (system, owned) = (thread.system_registers(), thread.owned_exceptions());
-            self.vcpu
-                .load_privileged(&system, frame, owned, thread.bases);
+            let syscall_entry = thread.syscall_entry();
+            (self.vcpu).load_privileged(&system, frame, owned, syscall_entry, thread.bases);
+            if leaf == ERESUME
+                && let Some(vector) = thread.upcall()
+            {
+                self.vcpu.inject_interrupt(vector.get());
+            }
         } else {
             self.vcpu.load_user(thread.mode, thread.bases);
         }

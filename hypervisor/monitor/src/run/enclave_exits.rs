@@ -63,6 +63,9 @@ impl<V: Vcpu> EnclaveLoop<'_, V> {
             if let Err(exit) = handled {
                 return exit;
             }
+            if self.thread.mode == Mode::Privileged {
+                self.space.heed_flush_request(self.thread);
+            }
             self.counters = self.counters.filter(|_| self.thread.is_debug());
         }
     }
@@ -119,7 +122,7 @@ impl<V: Vcpu> EnclaveLoop<'_, V> {
         let (handled, origin) = match *exit {
             Exit::Hypercall => return self.handle_leaf(),
             Exit::Interrupt => return Err(EnclaveExit::Asynchronous(None)),
-            Exit::Handled => return Ok(()),
+            Exit::Handled => return self.keep_upcall(),
             Exit::Exception(raised) => match raised.vector {
                 // A P-enclave's IDT is broken.
                 vector::DF => return Err(Exception::GP.into()),
@@ -135,7 +138,7 @@ impl<V: Vcpu> EnclaveLoop<'_, V> {
                 let address = self.space.locate(&self.monitor.shared_tables, address);
                 return match self.exception_for(address.ok_or(Exception::GP)?, access) {
                     Some(exception) => self.deliver(exception, Origin::Instruction),
-                    None => self.rebuild(),
+                    None => self.rebuild().and_then(|()| self.keep_upcall()),
                 };
             }
             Exit::Shutdown => {
@@ -145,6 +148,15 @@ impl<V: Vcpu> EnclaveLoop<'_, V> {
             }
         };
         handled.or_else(|exit| self.route(exit, origin))
+    }
+
+    /// If the exit cut an upcall short, the thread leaves, and its next ERESUME brings another. To try
+    /// again here could hold the CPU for ever, since no interrupt can come before a delivery.
+    fn keep_upcall(&self) -> Handled {
+        match self.thread.mode == Mode::Privileged && self.vcpu.missed_interrupt() {
+            true => Err(EnclaveExit::Asynchronous(None)),
+            false => Ok(()),
+        }
     }
 
     /// Keeps the thread inside after all, if it would leave for an exception that it handles itself.
@@ -202,6 +214,10 @@ impl<V: Vcpu> EnclaveLoop<'_, V> {
 
     /// #UD and #GP may stand for a leaf, or for an instruction that SGX treats otherwise.
     fn exception(&mut self, exception: Exception) -> Handled {
+        // The enclave's own page table says what lies at that RIP, and the monitor does not walk it.
+        if self.is_confined() {
+            return Err(exception.into());
+        }
         let rip = LinearAddr(self.registers.rip);
         let byte = |at| self.thread.code_byte(rip.wrapping_add(at)).ok_or(());
         let instruction = match exception.vector {
@@ -287,7 +303,7 @@ impl<V: Vcpu> EnclaveLoop<'_, V> {
     /// The leaves after which the enclave goes on.
     fn inner_leaf(&mut self) -> Result<Outcome, Exception> {
         let (monitor, thread, fs_base) = (self.monitor, self.thread, self.untrusted_fs_base());
-        let (registers, is_privileged) = (&mut *self.registers, thread.mode == Mode::Privileged);
+        let registers = &mut *self.registers;
         let gprs = &mut registers.gprs;
         match gprs.rax as u32 {
             leaf::EREPORT => {
@@ -301,6 +317,7 @@ impl<V: Vcpu> EnclaveLoop<'_, V> {
             leaf::EACCEPT => return thread.eaccept(registers),
             leaf::EMODPE => return thread.emodpe(registers),
             leaf::EACCEPTCOPY => return thread.eacceptcopy(registers),
+            leaf::ACCEPT_PAGES => return thread.accept_pages(registers),
             leaf::PROTECT => return thread.protect(registers),
             leaf::SETTINGS => {
                 let fastest = match thread.mode {
@@ -312,18 +329,7 @@ impl<V: Vcpu> EnclaveLoop<'_, V> {
                 (gprs.rcx, gprs.rdx) = (thread.layout.buffer.0, thread.layout.buffer_size);
             }
             leaf::DELIVER_EXCEPTIONS => thread.set_handler(registers, fs_base)?,
-            leaf::PRIVILEGED_INFO if is_privileged => {
-                let shared = &monitor.shared_tables;
-                gprs.rbx = shared.window.0;
-                gprs.rcx = shared.in_window(thread.layout.buffer_offset()).0;
-                gprs.rdx = thread.asynchronous_exits();
-            }
-            leaf::OWN_EXCEPTIONS if is_privileged => {
-                thread.own_exceptions(gprs.rbx as u32)?;
-                let (system, frame) = (self.vcpu.system_registers(), self.vcpu.trap_frame());
-                let (owned, bases) = (thread.owned_exceptions(), self.vcpu.enclave_bases());
-                self.vcpu.load_privileged(&system, &frame, owned, bases);
-            }
+            _ if thread.mode == Mode::Privileged => self.privileged_leaf()?,
             _ => return Err(Exception::GP),
         }
         Ok(Outcome::Done)

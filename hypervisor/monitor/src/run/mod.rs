@@ -11,6 +11,7 @@ mod hypercall;
 mod instruction;
 mod mmio;
 mod primary;
+mod privileged_leaves;
 #[cfg(test)]
 mod tests;
 

@@ -4,6 +4,8 @@
 #[path = "../../../sgx/tests/rules/rig.rs"]
 mod rig;
 
+mod kernel;
+
 use std::sync::atomic::Ordering::Relaxed;
 
 use motte_abi::hypercall::{Call, Error};

@@ -1,9 +1,10 @@
-//! How an enclave changes its own pages: EACCEPT, EACCEPTCOPY, EMODPE and Motte's PROTECT.
+//! How an enclave changes its own pages: EACCEPT, EACCEPTCOPY, EMODPE, and Motte's ACCEPT_PAGES
+//! and PROTECT.
 
 use core::sync::atomic::Ordering::Relaxed;
 
 use motte_abi::leaf::{CONSENT, PROTECT_BATCH};
-use motte_abi::sgx::{ErrorCode, PageType, Rights, SecInfo, Tcs};
+use motte_abi::sgx::{ErrorCode, Gprs, PageType, Rights, SecInfo, Tcs};
 use motte_x86::{Access, Exception, LinearAddr, PAGE, Registers};
 
 use super::operands::set_result;
@@ -51,6 +52,46 @@ impl<'a> Thread<'_, 'a> {
             Ok(())
         };
         set_result(registers, result);
+        Ok(Outcome::Done)
+    }
+
+    /// See [`ACCEPT_PAGES`](motte_abi::leaf::ACCEPT_PAGES). A page can be accepted only once, so the
+    /// leaf could not run again if it had stopped halfway. It therefore locks all pages before it
+    /// changes any.
+    pub fn accept_pages(&self, registers: &mut Registers) -> Result<Outcome, Exception> {
+        const REGULAR: u64 = (PageType::Reg as u64) << 8;
+        const TRIM: u64 = (PageType::Trim as u64) << 8;
+        let Gprs { rbx, rcx, rdx, .. } = registers.gprs;
+        let rights = Rights::from_bits_truncate(rbx as u8);
+        let (kind, awaited) = match rbx ^ u64::from(rights.bits()) {
+            REGULAR if rights.is_legal() => (Kind::Regular, State::PENDING),
+            TRIM if rights.is_empty() => (Kind::Trim, State::MODIFIED),
+            _ => return Err(Exception::GP),
+        };
+        require_or_gp(rdx <= PROTECT_BATCH)?;
+        let target = |index: u64| self.target(rcx.wrapping_add(index * PAGE));
+        // No page goes while a thread is inside.
+        let first_pages = |count: u64| (0..count).flat_map(target);
+
+        for index in 0..rdx {
+            let ended = match target(index) {
+                Err(exception) => Err(exception),
+                Ok((_, state)) if !(state.is(kind) && state.has(awaited)) => {
+                    set_result(registers, MISMATCH);
+                    Ok(Outcome::Done)
+                }
+                Ok((page, state)) if page.try_lock(state) => continue,
+                Ok(_) => Ok(Outcome::Retry),
+            };
+            first_pages(index).for_each(|(page, _)| page.unlock());
+            return ended;
+        }
+        // None of them granted a right before, so no TLB has one.
+        for (page, state) in first_pages(rdx) {
+            let accepted = state.without(awaited).with_rights(rights);
+            self.lock.enclave.update_page(page, accepted);
+        }
+        set_result(registers, Ok(()));
         Ok(Outcome::Done)
     }
 
@@ -133,7 +174,7 @@ impl<'a> Thread<'_, 'a> {
         Ok(info)
     }
 
-    fn target(&self, address: u64) -> Result<(EpcPage<'a>, State), Exception> {
+    pub(super) fn target(&self, address: u64) -> Result<(EpcPage<'a>, State), Exception> {
         require_or_gp(address.is_multiple_of(PAGE))?;
         let enclave = self.lock.enclave;
         let page = enclave.present(LinearAddr(address), Access::Read)?;

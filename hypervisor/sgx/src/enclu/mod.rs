@@ -8,7 +8,9 @@ mod context;
 mod delivery;
 mod enter;
 mod exit;
+mod kernel;
 mod operands;
+mod shootdown;
 mod tcs_lock;
 mod thread;
 

@@ -2,7 +2,7 @@
 //!
 //! SGX defines only the first 72 bytes of a TCS, and no enclave can reach the page. So the rest
 //! holds the thread's saved state. It is all zero at first, and only the CPU that has the TCS's lock
-//! touches it.
+//! touches it, except that any thread of the enclave can request a TLB flush there.
 
 use core::mem::offset_of;
 use core::ops::Deref;
@@ -25,10 +25,13 @@ pub(crate) const TCS: Slot<Tcs> = Slot::at(0);
 pub(crate) const SSA_COUNTS: Slot<[u32; 2]> = Slot::at(offset_of!(Tcs, cssa));
 pub(crate) const ASYNCHRONOUS_EXITS: Slot<u64> = Slot::at(TCS.end());
 pub(crate) const HANDLER: Slot<Handler> = Slot::at(ASYNCHRONOUS_EXITS.end());
-// These three are used only in mode P.
+// These are used only in mode P.
 const SYSTEM_REGISTERS: Slot<SystemRegisters> = Slot::at(HANDLER.end());
 const OWNED_EXCEPTIONS: Slot<u64> = Slot::at(SYSTEM_REGISTERS.end());
-const LAST_RUN: Slot<u64> = Slot::at(OWNED_EXCEPTIONS.end());
+pub(crate) const SYSCALL_ENTRY: Slot<u64> = Slot::at(OWNED_EXCEPTIONS.end());
+pub(crate) const UPCALL: Slot<u64> = Slot::at(SYSCALL_ENTRY.end());
+pub(crate) const FLUSH_REQUESTED: Slot<u64> = Slot::at(UPCALL.end());
+const LAST_RUN: Slot<u64> = Slot::at(FLUSH_REQUESTED.end());
 
 /// With `buffer` host memory, each SSA frame in use has a record here: a [`Caller`], and in mode P
 /// a [`TrapFrame`]. So exceptions can nest only this deep.

@@ -1,7 +1,8 @@
 //! One CPU's VMCBs, and the switches between them.
 
 use core::arch::asm;
-use core::mem::take;
+use core::mem::{replace, take};
+use core::num::NonZeroU64;
 
 use motte_abi::launch::LaunchError;
 use motte_abi::settings::Mode;
@@ -12,6 +13,7 @@ use zerocopy::FromZeros;
 
 use super::switch::VmcbPage;
 use super::vmcb::{INVLPGB_ENABLE, NP_ENABLE, V_INTR_MASKING, event, exit, intercepts};
+use super::vmcb::{V_IGN_TPR, V_INTR_VECTOR_SHIFT, V_IRQ};
 use super::{FEATURE_LEAF, FIRST_ENCLAVE_ASID, PRIMARY_ASID, VM_CR, VM_HSAVE_PA, tlb_control};
 use super::{VM_CR_DIS_A20M, VM_CR_LOCK, VM_CR_R_INIT, VM_CR_SVMDIS};
 use crate::cpu::speculation::{self, GuestSpecCtrl, Mitigations, SPEC_CTRL};
@@ -20,7 +22,7 @@ use crate::memory::Arena;
 use crate::percpu::PerCpu;
 use crate::percpu::interrupts::{try_read_msr, try_write_msr};
 use crate::vcpu::{AnyVcpu, Context, EnclaveTables, Exit, Guest, Lifecycle, LinuxState};
-use crate::vcpu::{Vcpu, VcpuConfig, ring3};
+use crate::vcpu::{Vcpu, VcpuConfig, ring3, syscall_msrs};
 
 /// Nobody below the monitor may virtualize, or drop dirty cache lines.
 const ALWAYS: u64 = intercepts(&[exit::CPUID, exit::MSR, exit::IOIO, exit::SHUTDOWN])
@@ -43,6 +45,7 @@ const XSS: u32 = 0xda0;
 
 pub struct SvmVcpu {
     percpu: &'static PerCpu,
+    config: VcpuConfig,
     primary: VmcbPage,
     enclave: VmcbPage,
     /// Only for VMLOAD. It is in force whenever the monitor runs, so that the host's handlers never
@@ -63,6 +66,10 @@ pub struct SvmVcpu {
     mode: Mode,
     /// Whether `enclave` is set up for GU, which changes nothing there that matters.
     is_user: bool,
+    /// What `enclave` is set up for.
+    syscall_entry: Option<NonZeroU64>,
+    /// As a P-enclave's last exit left it.
+    last_v_intr: u64,
 }
 
 impl SvmVcpu {
@@ -95,6 +102,7 @@ impl SvmVcpu {
 
         Ok(Self {
             percpu,
+            config: *config,
             primary,
             enclave,
             host: VmcbPage::new(arena)?,
@@ -109,7 +117,18 @@ impl SvmVcpu {
             mitigations: Mitigations::choose(&cpuid, &cpu::read_msr),
             mode: Mode::GuestUser,
             is_user: false,
+            syscall_entry: None,
+            last_v_intr: 0,
         })
+    }
+
+    /// Without EFER.SCE, no instruction of an enclave uses the four MSRs.
+    #[cold]
+    fn set_syscall_entry(&mut self, entry: Option<NonZeroU64>) {
+        let vmcb = &mut *self.enclave;
+        vmcb.efer = efer::LONG_MODE | efer::SVME | entry.map_or(0, |_| efer::SCE);
+        vmcb.syscall_msrs = entry.map_or([0; 4], syscall_msrs);
+        (vmcb.cr4, self.syscall_entry) = (self.config.cr4(entry), entry);
     }
 
     #[inline(always)]
@@ -272,6 +291,15 @@ impl Vcpu for SvmVcpu {
         }
     }
 
+    /// A virtual interrupt, because QEMU can deliver one from EVENTINJ a second time, in ring 0.
+    fn inject_interrupt(&mut self, vector: u8) {
+        self.enclave.v_intr |= V_IRQ | V_IGN_TPR | u64::from(vector) << V_INTR_VECTOR_SHIFT;
+    }
+
+    fn missed_interrupt(&self) -> bool {
+        self.last_v_intr & V_IRQ != 0 || self.enclave.was_delivering_interrupt()
+    }
+
     #[inline]
     fn load_user(&mut self, mode: Mode, bases: SegmentBases) {
         self.mode = mode;
@@ -282,8 +310,9 @@ impl Vcpu for SvmVcpu {
         // with the host's, which saves a VMLOAD and a VMSAVE.
         cpu::write_bases(bases);
         (self.enclave.ds.selector, self.enclave.es.selector) = (0, 0);
-        if !core::mem::replace(&mut self.is_user, true) {
+        if !replace(&mut self.is_user, true) {
             (self.enclave).load(USER, 0, &self.user_registers, &TrapFrame::USER);
+            self.set_syscall_entry(None);
         }
     }
 
@@ -293,12 +322,16 @@ impl Vcpu for SvmVcpu {
         system: &SystemRegisters,
         frame: &TrapFrame,
         owned: u32,
+        syscall_entry: Option<NonZeroU64>,
         bases: SegmentBases,
     ) {
         (self.mode, self.is_user) = (Mode::Privileged, false);
         let (vmcb, null) = (&mut *self.enclave, |base| Segment::new(0, 0, 0, base));
         (vmcb.ds, vmcb.es, vmcb.fs, vmcb.gs) = (null(0), null(0), null(bases.fs), null(bases.gs));
         vmcb.load(PRIVILEGED, owned, system, frame);
+        if syscall_entry != self.syscall_entry {
+            self.set_syscall_entry(syscall_entry);
+        }
     }
 
     #[inline(always)]
@@ -330,6 +363,8 @@ impl Vcpu for SvmVcpu {
                 if xss != 0 {
                     cpu::write_msr(XSS, xss);
                 }
+                self.last_v_intr = guest.v_intr;
+                guest.v_intr &= V_INTR_MASKING;
             }
         }
         (guest.eventinj, guest.interrupt_shadow) = (0, 0);

@@ -56,6 +56,7 @@ pub const fn intercepts(codes: &[u32]) -> u64 {
 /// EVENTINJ and EXITINTINFO.
 pub mod event {
     pub const TYPE: u64 = 7 << 8;
+    pub const INTERRUPT: u64 = 0;
     pub const EXCEPTION: u64 = 3 << 8;
     pub const SOFTWARE: u64 = 4 << 8;
     pub const HAS_ERROR_CODE: u64 = 1 << 11;
@@ -64,6 +65,10 @@ pub mod event {
 
 /// The host's RFLAGS.IF, not the guest's, masks physical interrupts.
 pub const V_INTR_MASKING: u64 = 1 << 24;
+/// A virtual interrupt is pending.
+pub const V_IRQ: u64 = 1 << 8;
+pub const V_IGN_TPR: u64 = 1 << 20;
+pub const V_INTR_VECTOR_SHIFT: u32 = 32;
 pub const NP_ENABLE: u64 = 1;
 pub const INVLPGB_ENABLE: u64 = 1 << 7;
 
@@ -126,7 +131,8 @@ pub(crate) struct Vmcb {
     pub rsp: u64,
     reserved9: [u64; 3],
     pub rax: u64,
-    system_call_msrs: [u64; 4],
+    /// STAR, LSTAR, CSTAR and SFMASK.
+    pub syscall_msrs: [u64; 4],
     pub kernel_gs_base: u64,
     pub sysenter_cs: u64,
     sysenter_pointers: [u64; 2],
@@ -201,6 +207,10 @@ impl Vmcb {
     pub fn could_not_deliver(&self) -> bool {
         self.exitcode == exit::EXCEPTION + u32::from(vector::GP)
             && self.exitintinfo & (event::VALID | event::TYPE) == event::VALID | event::EXCEPTION
+    }
+
+    pub fn was_delivering_interrupt(&self) -> bool {
+        self.exitintinfo & (event::VALID | event::TYPE) == event::VALID | event::INTERRUPT
     }
 
     /// The interrupted event, unless running the instruction again will raise it.

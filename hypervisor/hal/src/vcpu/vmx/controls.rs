@@ -97,7 +97,7 @@ pub struct Controls {
     pub has_five_level_ept: bool,
     pub primary: GuestControls,
     /// An enclave has the host's EFER, PAT, DR7 and DEBUGCTL and can change none of them, so
-    /// they are not switched.
+    /// they are not switched. `unswitched` sets EFER.SCE for one that has SYSCALL.
     pub enclave: GuestControls,
 }
 

@@ -8,20 +8,19 @@ use super::vmcs::{SegmentRegister::*, Vmcs};
 use crate::cpu;
 
 /// Any change to CR0 or CR4 exits.
-pub fn fix_control_registers(vmcs: Vmcs, enclave_cr4: u64) {
+pub fn fix_control_registers(vmcs: Vmcs) {
     vmcs.write(guest::CR0, cr0::LONG_MODE);
     vmcs.write(control::CR0_READ_SHADOW, cr0::LONG_MODE);
     vmcs.write(control::CR0_GUEST_HOST_MASK, u64::MAX);
-    vmcs.write(guest::CR4, enclave_cr4 | cr4::VMXE);
-    vmcs.write(control::CR4_READ_SHADOW, enclave_cr4);
     vmcs.write(control::CR4_GUEST_HOST_MASK, u64::MAX);
 }
 
-/// Leaves nothing of the last enclave in the VMCS. CR2 and KernelGSBase are not part of it.
+/// Leaves nothing of the last enclave in the VMCS. CR2, KernelGSBase and SYSCALL's MSRs are not part of it.
 pub fn load(
     vmcs: Vmcs,
     secondary_controls: u32,
     owned: u32,
+    enclave_cr4: u64,
     system: &SystemRegisters,
     frame: &TrapFrame,
 ) {
@@ -31,6 +30,8 @@ pub fn load(
     );
     vmcs.write(control::EXCEPTION_BITMAP, !owned);
     vmcs.write(guest::CR3, system.cr3);
+    vmcs.write(guest::CR4, enclave_cr4 | cr4::VMXE);
+    vmcs.write(control::CR4_READ_SHADOW, enclave_cr4);
     vmcs.set_table(Gdtr, system.gdtr);
     vmcs.set_table(Idtr, system.idtr);
     vmcs.set_segment(Ldtr, system.ldtr);

@@ -42,6 +42,7 @@ pub mod reason {
 pub mod event {
     pub const VECTOR: u64 = 0xff;
     pub const TYPE: u64 = 7 << 8;
+    pub const INTERRUPT: u64 = 0;
     pub const NMI: u64 = 2 << 8;
     pub const EXCEPTION: u64 = 3 << 8;
     pub const INT1: u64 = 5 << 8;
@@ -117,9 +118,9 @@ fn decode_io(vmcs: Vmcs) -> Exit {
     })
 }
 
-fn was_delivering_exception(vmcs: Vmcs) -> bool {
-    let delivered = vmcs.read(ro::IDT_VECTORING_INFO);
-    delivered & (event::VALID | event::TYPE) == event::VALID | event::EXCEPTION
+/// Whether the exit cut short the delivery of an event of this type.
+pub fn was_delivering(vmcs: Vmcs, kind: u64) -> bool {
+    vmcs.read(ro::IDT_VECTORING_INFO) & (event::VALID | event::TYPE) == event::VALID | kind
 }
 
 fn decode_event(vmcs: Vmcs, registers: &mut Registers, handlers: &HandlerState) -> Exit {
@@ -143,7 +144,7 @@ fn decode_event(vmcs: Vmcs, registers: &mut Registers, handlers: &HandlerState) 
     match exception.vector {
         vector::PF => exception.address = LinearAddr(vmcs.read(ro::EXIT_QUALIFICATION)),
         vector::BP => exception = Exception::UD,
-        vector::GP if was_delivering_exception(vmcs) => return Exit::Shutdown,
+        vector::GP if was_delivering(vmcs, event::EXCEPTION) => return Exit::Shutdown,
         _ => {}
     }
     Exit::Exception(exception)

@@ -1,7 +1,7 @@
 //! Intel's VMX, with EPT (Intel SDM volume 3C).
 //!
 //! Unlike SVM, VMX cannot hold NMIs back while the monitor runs, and it switches less state.
-//! `switch` makes up for the first, and `vcpu` for the second.
+//! `switch` makes up for the first, and `unswitched` for the second.
 
 mod controls;
 mod enclave;
@@ -10,6 +10,7 @@ mod mtrr;
 mod primary;
 mod segments;
 mod switch;
+mod unswitched;
 mod vcpu;
 mod vmcs;
 

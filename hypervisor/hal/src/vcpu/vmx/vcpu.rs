@@ -2,17 +2,19 @@
 
 use core::arch::asm;
 use core::cell::Cell;
+use core::num::NonZeroU64;
 
 use motte_abi::launch::LaunchError;
 use motte_abi::settings::Mode;
 use motte_x86::descriptors::{SystemRegisters, TrapFrame};
-use motte_x86::msr::{IA32_DEBUGCTL, IA32_FEATURE_CONTROL, IA32_KERNEL_GSBASE};
+use motte_x86::msr::{IA32_DEBUGCTL, IA32_FEATURE_CONTROL};
 use motte_x86::vmcs::{control, guest, ro};
 use motte_x86::{Exception, PAGE, PhysAddr, Registers, SegmentBases, cr4, rflags};
 
 use super::controls::{CAPABILITY_MSRS, DESCRIPTOR_TABLE_EXITING};
 use super::exits::{self, event, reason};
 use super::switch::GuestVmcs;
+use super::unswitched::Unswitched;
 use super::vmcs::{Region, Vmcs};
 use super::{FIRST_ENCLAVE_VPID, LOCKED, VMX_INSIDE_SMX, VMX_OUTSIDE_SMX};
 use super::{enclave, ept_pointer, primary};
@@ -22,34 +24,6 @@ use crate::percpu::PerCpu;
 use crate::percpu::interrupts::{try_read_msr, try_write_msr};
 use crate::vcpu::{AnyVcpu, Context, EnclaveTables, Exit, Guest, Lifecycle, LinuxState};
 use crate::vcpu::{Vcpu, VcpuConfig, ring3};
-
-/// Linux's values of the registers that VMX does not switch, while an enclave may change them.
-#[derive(Default)]
-struct Unswitched {
-    cr2_and_dr6: Option<(u64, u64)>,
-    kernel_gs_base: Option<u64>,
-}
-
-impl Unswitched {
-    fn save_cr2_and_dr6(&mut self) {
-        (self.cr2_and_dr6).get_or_insert_with(|| (cpu::read_cr2(), cpu::read_dr6()));
-    }
-
-    fn restore(&mut self) {
-        // SAFETY: the monitor uses none of them, and each gets a value that it has held.
-        unsafe {
-            if let Some((cr2, dr6)) = self.cr2_and_dr6.take() {
-                cpu::write_cr2(cr2);
-                if cpu::read_dr6() != dr6 {
-                    cpu::write_dr6(dr6);
-                }
-            }
-            if let Some(base) = self.kernel_gs_base.take() {
-                cpu::write_msr(IA32_KERNEL_GSBASE, base);
-            }
-        }
-    }
-}
 
 pub struct VmxVcpu {
     percpu: &'static PerCpu,
@@ -153,7 +127,7 @@ impl Lifecycle for VmxVcpu {
 
         let vmcs = self.select(Guest::Enclave);
         self.enclave.initialize(vmcs, controls.enclave, self.percpu);
-        enclave::fix_control_registers(vmcs, config.enclave_cr4);
+        enclave::fix_control_registers(vmcs);
 
         let vmcs = self.select(Guest::Primary);
         self.primary.initialize(vmcs, controls.primary, self.percpu);
@@ -270,6 +244,14 @@ impl Vcpu for VmxVcpu {
         exits::inject(vmcs, exception);
     }
 
+    fn inject_interrupt(&mut self, vector: u8) {
+        (self.select(Guest::Enclave)).inject(event::VALID | event::INTERRUPT | u64::from(vector));
+    }
+
+    fn missed_interrupt(&self) -> bool {
+        exits::was_delivering(self.select(Guest::Enclave), event::INTERRUPT)
+    }
+
     /// A GU-enclave's faults all exit before they reach CR2 or DR6, so Linux's can stay there.
     fn load_user(&mut self, mode: Mode, bases: SegmentBases) {
         self.mode = mode;
@@ -280,7 +262,8 @@ impl Vcpu for VmxVcpu {
         if !core::mem::replace(&mut self.is_user, true) {
             let controls = self.enclave.controls.secondary | DESCRIPTOR_TABLE_EXITING;
             let system = SystemRegisters::without_descriptor_tables(self.config.enclave_cr3.0);
-            enclave::load(vmcs, controls, 0, &system, &TrapFrame::USER);
+            let cr4 = self.config.enclave_cr4;
+            enclave::load(vmcs, controls, 0, cr4, &system, &TrapFrame::USER);
         }
         enclave::load_data_segments(vmcs, bases);
     }
@@ -290,19 +273,18 @@ impl Vcpu for VmxVcpu {
         system: &SystemRegisters,
         frame: &TrapFrame,
         owned: u32,
+        syscall_entry: Option<NonZeroU64>,
         bases: SegmentBases,
     ) {
         (self.mode, self.is_user) = (Mode::Privileged, false);
         let vmcs = self.select(Guest::Enclave);
-        enclave::load(vmcs, self.enclave.controls.secondary, owned, system, frame);
+        let (controls, cr4) = (
+            self.enclave.controls.secondary,
+            self.config.cr4(syscall_entry),
+        );
+        enclave::load(vmcs, controls, owned, cr4, system, frame);
         enclave::load_data_segments(vmcs, bases);
-        self.linux.save_cr2_and_dr6();
-        (self.linux.kernel_gs_base).get_or_insert_with(|| cpu::read_msr(IA32_KERNEL_GSBASE));
-        // SAFETY: the monitor uses neither register, and the base was read from this MSR.
-        unsafe {
-            cpu::write_cr2(frame.cr2);
-            cpu::write_msr(IA32_KERNEL_GSBASE, system.kernel_gs_base);
-        }
+        (self.linux).load(frame.cr2, system.kernel_gs_base, syscall_entry);
     }
 
     fn run_enclave(&mut self, registers: &mut Registers, tables: &mut EnclaveTables) -> Exit {
