@@ -47,7 +47,7 @@ pub trait Vcpu {
     /// instruction. It must run next, and with RFLAGS.IF set.
     fn inject_interrupt(&mut self, vector: u8);
 
-    /// Whether a P-enclave's last exit kept it from getting that interrupt.
+    /// Whether a P-enclave's last exit, which was no hypercall, kept it from getting that interrupt.
     fn missed_interrupt(&self) -> bool;
 
     /// Sets up an enclave in mode GU or HU: ring 3, no descriptor tables of its own, and an exit for

@@ -7,7 +7,7 @@ use motte_abi::launch::MAX_CPUS;
 use motte_abi::leaf::{EENTER, ERESUME};
 use motte_abi::settings::Mode;
 use motte_hal::vcpu::Vcpu;
-use motte_sgx::{EnterError, synthetic_state};
+use motte_sgx::{EnterError, Thread, synthetic_state};
 use motte_x86::descriptors::{SystemRegisters, TrapFrame};
 use motte_x86::{Address, Exception, LinearAddr, PAGE, PhysAddr};
 
@@ -59,17 +59,9 @@ impl<V: Vcpu> Cpu<'_, V> {
                 thread.set_system_registers(&SystemRegisters::without_descriptor_tables(cr3));
             }
             // A thread starts in ring 0, and resumes wherever it was interrupted.
-            let frame = match leaf {
-                EENTER => &TrapFrame::KERNEL,
-                _ => &thread.trap_frame(),
-            };
-            let (system, owned) = (thread.system_registers(), thread.owned_exceptions());
-            let syscall_entry = thread.syscall_entry();
-            (self.vcpu).load_privileged(&system, frame, owned, syscall_entry, thread.bases);
-            if leaf == ERESUME
-                && let Some(vector) = thread.upcall()
-            {
-                self.vcpu.inject_interrupt(vector.get());
+            match leaf {
+                EENTER => load_privileged(self.vcpu, &thread, &TrapFrame::KERNEL),
+                _ => resume_privileged(self.vcpu, &thread),
             }
         } else {
             self.vcpu.load_user(thread.mode, thread.bases);
@@ -113,5 +105,19 @@ impl<V: Vcpu> Cpu<'_, V> {
         }
         extended.update_pkru(|_| paging.pkru);
         for_linux.map_or(Ok(()), |exception| Err(exception.into()))
+    }
+}
+
+#[inline(always)]
+fn load_privileged(vcpu: &mut impl Vcpu, thread: &Thread, frame: &TrapFrame) {
+    let (system, owned) = (thread.system_registers(), thread.owned_exceptions());
+    vcpu.load_privileged(&system, frame, owned, thread.syscall_entry(), thread.bases);
+}
+
+#[inline(never)]
+fn resume_privileged(vcpu: &mut impl Vcpu, thread: &Thread) {
+    load_privileged(vcpu, thread, &thread.trap_frame());
+    if let Some(vector) = thread.upcall() {
+        vcpu.inject_interrupt(vector.get());
     }
 }

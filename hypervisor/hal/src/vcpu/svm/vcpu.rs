@@ -68,8 +68,8 @@ pub struct SvmVcpu {
     is_user: bool,
     /// What `enclave` is set up for.
     syscall_entry: Option<NonZeroU64>,
-    /// As a P-enclave's last exit left it.
-    last_v_intr: u64,
+    /// At an enclave's last exit that was not a hypercall.
+    missed_interrupt: bool,
 }
 
 impl SvmVcpu {
@@ -118,7 +118,7 @@ impl SvmVcpu {
             mode: Mode::GuestUser,
             is_user: false,
             syscall_entry: None,
-            last_v_intr: 0,
+            missed_interrupt: false,
         })
     }
 
@@ -291,13 +291,19 @@ impl Vcpu for SvmVcpu {
         }
     }
 
-    /// A virtual interrupt, because QEMU can deliver one from EVENTINJ a second time, in ring 0.
+    /// Hardware takes it either way. QEMU, which lacks next-RIP, can deliver an interrupt from EVENTINJ
+    /// a second time, in ring 0. Bochs holds a virtual one back until the guest changes IF.
     fn inject_interrupt(&mut self, vector: u8) {
-        self.enclave.v_intr |= V_IRQ | V_IGN_TPR | u64::from(vector) << V_INTR_VECTOR_SHIFT;
+        let (vmcb, vector) = (&mut *self.enclave, u64::from(vector));
+        if self.has_nrip {
+            vmcb.eventinj = event::VALID | event::INTERRUPT | vector;
+        } else {
+            vmcb.v_intr |= V_IRQ | V_IGN_TPR | vector << V_INTR_VECTOR_SHIFT;
+        }
     }
 
     fn missed_interrupt(&self) -> bool {
-        self.last_v_intr & V_IRQ != 0 || self.enclave.was_delivering_interrupt()
+        self.missed_interrupt
     }
 
     #[inline]
@@ -316,7 +322,7 @@ impl Vcpu for SvmVcpu {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn load_privileged(
         &mut self,
         system: &SystemRegisters,
@@ -363,10 +369,12 @@ impl Vcpu for SvmVcpu {
                 if xss != 0 {
                     cpu::write_msr(XSS, xss);
                 }
-                self.last_v_intr = guest.v_intr;
-                guest.v_intr &= V_INTR_MASKING;
             }
         }
+        if guest.exitcode != exit::VMMCALL {
+            self.missed_interrupt = guest.missed_interrupt();
+        }
+        guest.v_intr &= V_INTR_MASKING;
         (guest.eventinj, guest.interrupt_shadow) = (0, 0);
         if was_injecting && guest.could_not_deliver() {
             return Exit::Shutdown;

@@ -209,8 +209,10 @@ impl Vmcb {
             && self.exitintinfo & (event::VALID | event::TYPE) == event::VALID | event::EXCEPTION
     }
 
-    pub fn was_delivering_interrupt(&self) -> bool {
-        self.exitintinfo & (event::VALID | event::TYPE) == event::VALID | event::INTERRUPT
+    /// Whether the exit came before a virtual interrupt's delivery, or during that of any interrupt.
+    pub fn missed_interrupt(&self) -> bool {
+        self.v_intr & V_IRQ != 0
+            || self.exitintinfo & (event::VALID | event::TYPE) == event::VALID | event::INTERRUPT
     }
 
     /// The interrupted event, unless running the instruction again will raise it.
