@@ -1,5 +1,9 @@
 //! Hardware that is only data, so that the monitor's own code runs in tests on the host.
 
+#[allow(dead_code)]
+#[path = "../../sgx/tests/rules/rig.rs"]
+pub mod rig;
+
 use std::cell::Cell;
 use std::collections::{BTreeMap, VecDeque};
 use std::mem::MaybeUninit;

@@ -157,24 +157,47 @@ impl Enclave {
     }
 
     pub fn call(&self, routine: Routine, argument: u64) -> Outcome {
-        let result;
-        VECTOR.store(NO_FAULT, SeqCst);
-        // SAFETY: RBP survives any exit, and leads back to everything else that must.
-        unsafe {
-            std::arch::asm!(
-                "sub rsp, 128", "push rbx", "push rbp", "pushfq", "mov rbp, rsp",
-                "mov rbx, r12", "lea rcx, [rip + 2f]",
-                "2: enclu",
-                "mov rsp, rbp", "popfq", "pop rbp", "pop rbx", "add rsp, 128",
-                in("eax") leaf::EENTER, in("rdi") routine.offset, in("rsi") argument, inout("rdx") 0u64 => result,
-                inout("r12") self.base + TCS_OFFSET => _, out("r13") _, out("r14") _, out("r15") _,
-                clobber_abi("sysv64"),
-            );
+        match enter(self.base + TCS_OFFSET, routine.offset, argument, [0; 4]) {
+            Ok(registers) => Outcome::Returned(registers.rdx),
+            Err(vector) => Outcome::Faulted(vector),
         }
-        match VECTOR.load(SeqCst) {
-            NO_FAULT => Outcome::Returned(result),
-            vector => Outcome::Faulted(vector as u8),
-        }
+    }
+}
+
+/// Those in which an enclave returns its results.
+#[derive(Clone, Copy, Debug)]
+pub struct Registers {
+    pub rdx: u64,
+    pub rsi: u64,
+    pub r8_to_r11: [u64; 4],
+}
+
+/// EENTER, with RDX at 0. An error is the vector that Linux saw.
+pub fn enter(tcs: u64, rdi: u64, mut rsi: u64, r8_to_r11: [u64; 4]) -> Result<Registers, u8> {
+    let [mut r8, mut r9, mut r10, mut r11] = r8_to_r11;
+    let rdx;
+    VECTOR.store(NO_FAULT, SeqCst);
+    // SAFETY: RBP survives any exit, and leads back to everything else that must.
+    unsafe {
+        std::arch::asm!(
+            "sub rsp, 128", "push rbx", "push rbp", "pushfq", "mov rbp, rsp",
+            "mov rbx, r12", "lea rcx, [rip + 2f]",
+            "2: enclu",
+            "mov rsp, rbp", "popfq", "pop rbp", "pop rbx", "add rsp, 128",
+            in("eax") leaf::EENTER, in("rdi") rdi, inout("rsi") rsi, inout("rdx") 0u64 => rdx,
+            inout("r8") r8, inout("r9") r9, inout("r10") r10, inout("r11") r11,
+            inout("r12") tcs => _, out("r13") _, out("r14") _, out("r15") _,
+            clobber_abi("sysv64"),
+        );
+    }
+    let r8_to_r11 = [r8, r9, r10, r11];
+    match VECTOR.load(SeqCst) {
+        NO_FAULT => Ok(Registers {
+            rdx,
+            rsi,
+            r8_to_r11,
+        }),
+        vector => Err(vector as u8),
     }
 }
 

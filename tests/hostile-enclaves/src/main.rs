@@ -1,9 +1,13 @@
 //! Shows that each mode is what it says, and that an enclave which misbehaves in it only ends
 //! its own call. It runs under the monitor.
+//!
+//! `hostile-enclaves kernel LSTAR` tries the leaves for a kernel instead, given Linux's value of that MSR.
 
 mod enclave;
+mod kernel;
 mod payload;
 
+use std::fmt::Debug;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -21,13 +25,16 @@ const NEIGHBOUR: u64 = 0x2000_0000;
 static HAS_FAILED: AtomicBool = AtomicBool::new(false);
 
 /// A wrong outcome does not end the run, so that each missing defence shows.
-fn try_on(enclave: &Enclave, mode: Mode, routine: Routine, argument: u64, expected: Outcome) {
-    let outcome = enclave.call(routine, argument);
+fn expect_equal<T: Debug + PartialEq>(what: &str, outcome: T, expected: T) {
     if outcome != expected {
-        let name = routine.name;
-        eprintln!("{mode} {name} {argument:#x}: {outcome:x?}, not {expected:x?}");
+        eprintln!("{what}: {outcome:x?}, not {expected:x?}");
         HAS_FAILED.store(true, Relaxed);
     }
+}
+
+fn try_on(enclave: &Enclave, mode: Mode, routine: Routine, argument: u64, expected: Outcome) {
+    let what = format!("{mode} {} {argument:#x}", routine.name);
+    expect_equal(&what, enclave.call(routine, argument), expected);
 }
 
 /// Each deed gets an enclave of its own.
@@ -198,8 +205,7 @@ fn ring_0_stays_confined() {
     }
 }
 
-fn main() {
-    enclave::catch_signals();
+fn misbehave() {
     let (neighbour, own_gs_base) = (Enclave::new(Mode::GuestUser, NEIGHBOUR), gs_base());
     for &mode in Mode::ALL {
         is_what_it_says(mode);
@@ -209,5 +215,17 @@ fn main() {
     ring_0_stays_confined();
     assert_eq!(gs_base(), own_gs_base);
     assert_eq!(neighbour.call(read_own_secret(), 0), Returned(SECRET));
+}
+
+fn main() {
+    enclave::catch_signals();
+    match &Vec::from_iter(std::env::args().skip(1))[..] {
+        [] => misbehave(),
+        [kernel, lstar] if kernel == "kernel" => {
+            let lstar = u64::from_str_radix(lstar.trim_start_matches("0x"), 16);
+            kernel::run(lstar.expect("LSTAR is a hexadecimal number"));
+        }
+        _ => panic!("usage: hostile-enclaves [kernel LSTAR]"),
+    }
     assert!(!HAS_FAILED.load(Relaxed), "see above");
 }

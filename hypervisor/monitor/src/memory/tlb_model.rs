@@ -1,6 +1,8 @@
 //! Drives the real address spaces on several CPUs against TLBs that never forget a translation unless
 //! they are told to. The emulators flush at every exit, so only this test sees a missing flush.
 
+mod shootdown;
+
 use std::collections::HashMap;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;

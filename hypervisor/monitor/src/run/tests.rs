@@ -1,9 +1,5 @@
 //! The run loops, with the real rules and page tables, on a mock vCPU whose guests are scripts.
 
-#[allow(dead_code)]
-#[path = "../../../sgx/tests/rules/rig.rs"]
-mod rig;
-
 mod kernel;
 
 use std::sync::atomic::Ordering::Relaxed;
@@ -24,8 +20,8 @@ use zerocopy::FromZeros;
 
 use super::*;
 use crate::launch;
+use crate::mock::rig::{AEP, CODE, DATA, Enclave, Rig, SSA, TCS, caller, secs};
 use crate::mock::{self, MockVcpu, Script};
-use rig::{AEP, CODE, DATA, Enclave, Rig, SSA, TCS, caller, secs};
 
 /// Linux's RAM: the application's page table, its code, and a page of data.
 const RAM: u64 = 1 << 20;

@@ -1,6 +1,6 @@
 //! SGX2's leaves, and what a resident enclave is spared.
 
-use motte_abi::leaf::CONSENT;
+use motte_abi::leaf::{CONSENT, PROTECT_BATCH};
 use motte_abi::sgx::*;
 use motte_sgx::{EnterError, HypercallError, Outcome, Thread};
 use motte_x86::{Access, Exception, LinearAddr, Registers, page_fault, rflags};
@@ -50,9 +50,7 @@ fn protect(
     count: u64,
     value: u64,
 ) -> Result<(Outcome, u64), Exception> {
-    let mut registers = Registers::default();
-    (registers.gprs.rbx, registers.gprs.rcx, registers.gprs.rdx) = (value, page, count);
-    Ok((thread.protect(&mut registers)?, registers.gprs.rax))
+    run_leaf([value, page, count], |registers| thread.protect(registers))
 }
 
 /// The error code of an access, or `None` if it is allowed.
@@ -259,15 +257,8 @@ fn a_resident_enclave_gives_up_the_pages_that_it_chooses() {
 #[test]
 fn a_restriction_beside_another_thread_is_not_tracked_until_a_tlb_shootdown() {
     let rig = Rig::new();
-    let mut enclave = rig.build(&secs());
-    let tcs = SecInfo::new(PageType::Tcs, Rights::empty());
-    enclave.add(NEW, tcs, &tcs_page(), true).unwrap();
-    enclave
-        .init(&enclave.sigstruct(Default::default()))
-        .unwrap();
-    let mut registers = caller();
-    registers.gprs.rbx = NEW;
-    let other = rig.eenter(enclave.at(NEW), XCR0, &mut registers);
+    let enclave = rig.with_threads(2);
+    let other = enclave.enter_through(THREADS[1]);
     let (address, read) = (SSA + PAGE, Rights::READ.bits().into());
 
     assert!(protect(&enclave.enter(), address, 3, read).is_err());
@@ -281,4 +272,91 @@ fn a_restriction_beside_another_thread_is_not_tracked_until_a_tlb_shootdown() {
     drop(other);
     rig.sgx.emodpr(enclave.at(address), Rights::all()).unwrap();
     assert_eq!(accept(), Ok(0));
+}
+
+const ACCEPTED: Result<(Outcome, u64), Exception> = Ok((Outcome::Done, 0));
+
+#[test]
+fn a_batch_is_accepted_whole_or_not_at_all() {
+    let rig = Rig::new();
+    let mut enclave = rig.running(&secs());
+    let pages = [0, 1, 2, 3].map(|index| NEW + index * PAGE);
+    for address in pages {
+        enclave.augment(address).unwrap();
+    }
+    let accept = |rights, start, count| {
+        accept_pages(
+            &enclave.enter(),
+            info(PageType::Reg, rights, 0),
+            start,
+            count,
+        )
+    };
+    let allowed = |access| pages.map(|address| fault(&enclave, address, access).is_none());
+    let missing = Exception::page_fault(LinearAddr(NEW + 4 * PAGE), Access::Read, 0);
+    assert_eq!(accept(RW, NEW, 5), Err(missing));
+    assert_eq!(accept(Rights::READ, pages[3], 1), ACCEPTED, "left locked");
+    assert_eq!(
+        accept(RW, NEW, 4),
+        Ok((Outcome::Done, MISMATCH)),
+        "accepted twice"
+    );
+    assert_eq!(allowed(Access::Read), [false, false, false, true]);
+    assert_eq!(accept(Rights::all(), NEW, 3), ACCEPTED);
+    for access in [Access::Write, Access::Fetch] {
+        assert_eq!(allowed(access), [true, true, true, false]);
+    }
+}
+
+#[test]
+fn a_batch_has_a_limit_and_legal_flags() {
+    let rig = Rig::new();
+    let mut enclave = rig.running(&secs());
+    let last = BASE + SIZE - PAGE;
+    enclave.augment(last).unwrap();
+    let (thread, regular) = (enclave.enter(), info(PageType::Reg, RW, 0));
+    for (info, start, count) in [
+        (regular, last, 2),
+        (regular, last + 8, 1),
+        (regular, NEW, PROTECT_BATCH + 1),
+        (pending(), last, 1),
+        (info(PageType::Reg, Rights::WRITE, 0), last, 1),
+        (info(PageType::Trim, Rights::READ, 0), last, 1),
+        (info(PageType::Tcs, Rights::empty(), 0), last, 1),
+    ] {
+        let outcome = accept_pages(&thread, info, start, count);
+        assert_eq!(
+            outcome,
+            Err(Exception::GP),
+            "{:#x}, {count} pages",
+            info.flags
+        );
+    }
+    assert_eq!(accept_pages(&thread, regular, last, 1), ACCEPTED);
+}
+
+#[test]
+fn a_batch_of_trimmed_pages_has_no_other_page() {
+    let rig = Rig::new();
+    let enclave = rig.resident();
+    let (start, pages) = (
+        SSA + PAGE,
+        [SSA + PAGE, DATA].map(|address| enclave.at(address)),
+    );
+    let accept = |page_type| {
+        accept_pages(
+            &enclave.enter(),
+            info(page_type, Rights::empty(), 0),
+            start,
+            2,
+        )
+    };
+    assert!(protect(&enclave.enter(), start, 2, CONSENT).is_ok());
+    rig.sgx.emodt(pages[0], PageType::Trim).unwrap();
+    assert_eq!(accept(PageType::Trim), Ok((Outcome::Done, MISMATCH)));
+    rig.sgx.emodt(pages[1], PageType::Trim).unwrap();
+    assert_eq!(accept(PageType::Reg), Ok((Outcome::Done, MISMATCH)));
+    assert_eq!(rig.sgx.remove_trimmed(pages[0]), Err(NOT_MODIFIABLE));
+    assert_eq!(accept(PageType::Trim), ACCEPTED);
+    assert_eq!(pages.map(|page| rig.sgx.remove_trimmed(page)), [Ok(()); 2]);
 }

@@ -7,6 +7,7 @@ mod dynamic;
 mod encryption;
 mod eviction;
 mod hypercalls;
+mod kernel;
 mod keys;
 mod ownership;
 mod random;

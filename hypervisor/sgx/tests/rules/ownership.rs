@@ -19,7 +19,7 @@ fn play(seeds: u64, damage: bool) -> Counts {
 #[test]
 fn random_requests_and_leaves_agree_with_a_model() {
     let counts = play(60, false);
-    assert_eq!(counts.len(), 17, "{counts:?}");
+    assert_eq!(counts.len(), 23, "{counts:?}");
     for (step, [failures, successes]) in &counts {
         let can_fail = step != "Leave";
         assert!(

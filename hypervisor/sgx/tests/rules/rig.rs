@@ -10,9 +10,10 @@ use motte_abi::sgx::*;
 use motte_abi::status::EnclaveStatus;
 use motte_sgx::atomic::{AtomicU64, Frame};
 use motte_sgx::{
-    Capabilities, EnterError, Epc, HypercallError, RequestedSettings, Sgx, TcsContext, Thread,
+    Capabilities, EnterError, Epc, HypercallError, Outcome, RequestedSettings, Sgx, TcsContext,
+    Thread,
 };
-use motte_x86::{Format, LinearAddr, PhysAddr, Registers};
+use motte_x86::{Exception, Format, LinearAddr, PhysAddr, Registers};
 use sha2::{Digest, Sha256};
 use zerocopy::{FromZeros, IntoBytes};
 
@@ -45,6 +46,8 @@ pub const CODE: u64 = BASE;
 pub const TCS: u64 = BASE + PAGE;
 pub const SSA: u64 = BASE + 2 * PAGE;
 pub const DATA: u64 = BASE + 4 * PAGE;
+/// The TCSs of [`Rig::with_threads`].
+pub const THREADS: [u64; 3] = [TCS, BASE + 5 * PAGE, BASE + 6 * PAGE];
 pub const AEP: u64 = 0x40_1000;
 
 type Entered = Result<Thread<'static, 'static>, EnterError>;
@@ -312,6 +315,18 @@ impl Rig {
         enclave
     }
 
+    /// The standard enclave with the first `count` of `THREADS`.
+    pub fn with_threads(&self, count: usize) -> Enclave<'_> {
+        let mut enclave = self.build(&secs());
+        for &address in &THREADS[1..count] {
+            let tcs = SecInfo::new(PageType::Tcs, Rights::empty());
+            enclave.add(address, tcs, &tcs_page(), false).unwrap();
+        }
+        let sigstruct = enclave.sigstruct(SignedSettings::default());
+        enclave.init(&sigstruct).unwrap();
+        enclave
+    }
+
     pub fn resident(&self) -> Enclave<'_> {
         let enclave = self.build(&secs());
         let signed = SignedSettings {
@@ -405,7 +420,13 @@ impl Enclave<'_> {
 
     /// A thread inside, through the standard TCS.
     pub fn enter(&self) -> Thread<'static, 'static> {
-        let entered = self.rig.eenter(self.at(TCS), XCR0, &mut caller());
+        self.enter_through(TCS)
+    }
+
+    pub fn enter_through(&self, tcs: u64) -> Thread<'static, 'static> {
+        let mut registers = caller();
+        registers.gprs.rbx = tcs;
+        let entered = self.rig.eenter(self.at(tcs), XCR0, &mut registers);
         entered.unwrap()
     }
 
@@ -457,4 +478,33 @@ pub fn caller() -> Registers {
         rip: 0x40_0000,
         rflags: 0x202,
     }
+}
+
+/// Runs a leaf with RBX, RCX and RDX, and returns its result and RAX.
+pub fn run_leaf<T>(
+    operands: [u64; 3],
+    leaf: impl FnOnce(&mut Registers) -> Result<T, Exception>,
+) -> Result<(T, u64), Exception> {
+    let mut registers = Registers::default();
+    [registers.gprs.rbx, registers.gprs.rcx, registers.gprs.rdx] = operands;
+    Ok((leaf(&mut registers)?, registers.gprs.rax))
+}
+
+/// FLUSH_TLB. True if the thread of `tcs` has no old translation.
+pub fn flush_tlb(thread: &Thread, tcs: u64, operation: u64) -> Result<bool, Exception> {
+    let ((), code) = run_leaf([tcs, operation, 0], |registers| thread.flush_tlb(registers))?;
+    assert!(code == 0 || code == ErrorCode::NotTracked as u64);
+    Ok(code == 0)
+}
+
+/// ACCEPT_PAGES.
+pub fn accept_pages(
+    thread: &Thread,
+    info: SecInfo,
+    start: u64,
+    count: u64,
+) -> Result<(Outcome, u64), Exception> {
+    run_leaf([info.flags, start, count], |registers| {
+        thread.accept_pages(registers)
+    })
 }

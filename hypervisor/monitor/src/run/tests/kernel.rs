@@ -169,11 +169,7 @@ fn a_requested_flush_comes_before_the_next_run_and_only_once() {
         eexit(),
     ]);
     // One that comes too late for a run waits for the next entry.
-    let thread = server.enclave.enter();
-    let mut registers = Registers::default();
-    (registers.gprs.rbx, registers.gprs.rcx) = (TCS, request);
-    thread.flush_tlb(&mut registers).unwrap();
-    drop(thread);
+    mock::rig::flush_tlb(&server.enclave.enter(), TCS, request).unwrap();
     server.run(vec![eenter(), eexit(), eenter(), eexit()]);
     let flushes = server.each_run(|run| run.tables.needs_flush);
     assert_eq!(flushes, [true, false, true, false, true, false]);

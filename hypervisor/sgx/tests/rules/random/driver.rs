@@ -5,10 +5,10 @@ use std::slice::IterMut;
 use std::sync::atomic::Ordering::Relaxed;
 
 use motte_abi::hypercall::{AddPages, Call, PageBatch, Pcmd, Reload};
-use motte_abi::leaf::CONSENT;
+use motte_abi::leaf::{CONSENT, FLUSH_QUERY, FLUSH_REQUEST};
 use motte_abi::settings::SignedSettings;
 use motte_abi::sgx::{PageType, Rights, SecInfo, SigStruct};
-use motte_sgx::{Platform, Sgx, TcsContext, Thread};
+use motte_sgx::{Outcome, Platform, Sgx, TcsContext, Thread};
 use motte_x86::{GuestPhysAddr, PhysAddr, Registers};
 use sha2::{Digest, Sha256};
 use zerocopy::{FromZeros, IntoBytes};
@@ -267,6 +267,27 @@ impl<'a> Driver<'a> {
                 (gprs.rcx, gprs.rdx) = (address, 1);
                 self.threads[&frame].protect(&mut registers).is_ok()
             }
+            Step::AcceptPages {
+                frame,
+                address,
+                count,
+                kind,
+                rights,
+            } => {
+                let info = SecInfo::new(kind, rights);
+                accept_pages(&self.threads[&frame], info, address, count) == Ok((Outcome::Done, 0))
+            }
+            Step::EnableSyscall { frame, entry, cr3 } => {
+                self.threads[&frame].enable_syscall(entry, cr3).is_ok()
+            }
+            Step::SetUpcall { frame, vector } => self.threads[&frame].set_upcall(vector).is_ok(),
+            Step::RequestFlush { frame, address } => {
+                flush_tlb(&self.threads[&frame], address, FLUSH_REQUEST).is_ok()
+            }
+            Step::QueryFlush { frame, address } => {
+                flush_tlb(&self.threads[&frame], address, FLUSH_QUERY) == Ok(true)
+            }
+            Step::TakeFlush { frame } => self.threads[&frame].take_flush_request(),
             _ => unreachable!("{step:?} is a hypercall"),
         }
     }

@@ -151,7 +151,7 @@ impl Player<'_> {
         let (secs, frame) = (self.frame(Some(Role::Secs)), self.frame(Some(Role::Page)));
         let (target, address) = (self.frame(None), self.pick(ADDRESSES)?);
         let (kind, rights) = (self.pick(KINDS)?, self.rights());
-        Some(match self.byte() % 32 {
+        Some(match self.byte() % 40 {
             0 if self.seldom() => Step::Create { target },
             0 => Step::Donate { secs, target },
             1 => Step::Add {
@@ -198,12 +198,57 @@ impl Player<'_> {
                 address,
                 rights,
             },
-            _ => Step::Protect {
+            30 | 31 => Step::Protect {
                 frame: self.thread()?,
                 address,
                 rights,
                 consent: self.byte() < 128,
             },
+            32 | 33 => self.accept_pages(address, kind, rights)?,
+            _ => self.kernel_step(address)?,
+        })
+    }
+
+    fn word(&mut self) -> u64 {
+        u64::from_le_bytes([(); 8].map(|()| self.byte()))
+    }
+
+    /// Mostly from a page that waits for it.
+    fn accept_pages(&mut self, address: u64, kind: PageType, rights: Rights) -> Option<Step> {
+        let frame = self.thread()?;
+        let (secs, _) = self.driver.ledger.frames[&frame];
+        let mut pages = self.driver.model.enclaves.get(&secs)?.pages.iter();
+        let waiting = pages.find(|(_, page)| page.awaits_acceptance());
+        let (address, kind, rights) = match waiting.map(|(&address, page)| (address, page.kind)) {
+            Some((address, PageType::Reg)) if !self.seldom() => (address, PageType::Reg, rights),
+            Some((address, kind)) if !self.seldom() => (address, kind, Rights::empty()),
+            _ => (address, kind, rights),
+        };
+        let count = self.pick([1, 1, 1, 2, 2, 3, 512, 513])?;
+        Some(Step::AcceptPages {
+            frame,
+            address,
+            count,
+            kind,
+            rights,
+        })
+    }
+
+    fn kernel_step(&mut self, address: u64) -> Option<Step> {
+        let (frame, address) = (self.thread()?, self.pick([CODE, TCS, address])?);
+        Some(match self.byte() % 8 {
+            0 => Step::EnableSyscall {
+                frame,
+                entry: (self.word() as i64 >> (self.byte() % 64)) as u64,
+                cr3: self.word() << (self.byte() % 64),
+            },
+            1 => Step::SetUpcall {
+                frame,
+                vector: self.word() >> (52 + self.byte() % 12),
+            },
+            2..4 => Step::RequestFlush { frame, address },
+            4..6 => Step::QueryFlush { frame, address },
+            _ => Step::TakeFlush { frame },
         })
     }
 
@@ -283,7 +328,7 @@ impl Player<'_> {
                 .frame(Some(Role::Page))
                 .wrapping_add(self.byte().into()),
             5 => linux::REQUEST + u64::from(self.byte()) * 32,
-            _ => u64::from_le_bytes([(); 8].map(|()| self.byte())),
+            _ => self.word(),
         };
         Damage::Argument { index, value }
     }

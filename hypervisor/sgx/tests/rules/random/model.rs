@@ -24,11 +24,19 @@ pub enum Step {
     /// With the ciphertext of the run's `eviction`th eviction.
     Reload { secs: u64, target: u64, address: u64, eviction: usize },
     Enter { frame: u64 },
-    /// These four are done by the thread that is inside through the TCS at `frame`.
+    /// These are done by the thread that is inside through the TCS at `frame`.
     Leave { frame: u64 },
     Accept { frame: u64, address: u64, kind: PageType, rights: Rights, pending: bool },
     Extend { frame: u64, address: u64, rights: Rights },
     Protect { frame: u64, address: u64, rights: Rights, consent: bool },
+    AcceptPages { frame: u64, address: u64, count: u64, kind: PageType, rights: Rights },
+    EnableSyscall { frame: u64, entry: u64, cr3: u64 },
+    SetUpcall { frame: u64, vector: u64 },
+    RequestFlush { frame: u64, address: u64 },
+    /// Succeeds if the thread of the TCS at `address` has no old translation.
+    QueryFlush { frame: u64, address: u64 },
+    /// Succeeds if the thread has to flush before it runs on.
+    TakeFlush { frame: u64 },
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -42,6 +50,7 @@ pub struct Page {
     modified: bool,
     consent: bool,
     untracked: bool,
+    must_flush: bool,
 }
 
 impl Page {
@@ -59,11 +68,16 @@ impl Page {
             modified: false,
             consent: false,
             untracked: false,
+            must_flush: false,
         }
     }
 
     fn is(&self, kind: PageType) -> bool {
         self.kind == kind && self.place.is_ok() && !self.pending && !self.modified
+    }
+
+    pub fn awaits_acceptance(&self) -> bool {
+        self.pending || self.modified
     }
 
     pub fn granted(&self) -> Rights {
@@ -322,6 +336,36 @@ impl Model {
                 page.untracked |= enclave.threads.len() > 1 && !rights.contains(page.rights);
                 (page.rights, page.consent) = (rights, consent);
             }
+            Step::AcceptPages {
+                frame,
+                address,
+                count,
+                kind,
+                rights,
+            } => {
+                need(kind == Reg && is_legal(rights) || kind == Trim && rights.is_empty())?;
+                for index in 0..count {
+                    let (_, page) = self.own_page(frame, address + index * PAGE)?;
+                    need(page.kind == kind && page.awaits_acceptance())?;
+                    (page.rights, page.pending, page.modified) = (rights, false, false);
+                }
+            }
+            Step::EnableSyscall { entry, cr3, .. } => {
+                need(entry != 0 && matches!(entry >> 47, 0 | 0x1_ffff) && cr3 & 0xfff == 0)?;
+            }
+            Step::SetUpcall { vector, .. } => need(vector == 0 || (32..256).contains(&vector))?,
+            Step::RequestFlush { frame, address } => {
+                let (_, page) = self.own_page(frame, address)?;
+                need(page.is(Tcs))?;
+                page.must_flush = true;
+            }
+            Step::QueryFlush { frame, address } => {
+                let (enclave, page) = self.own_page(frame, address)?;
+                let other = page.place.ok()?;
+                let runs_on = other != frame && enclave.threads.contains(&other);
+                need(page.is(Tcs) && !(page.must_flush && runs_on))?;
+            }
+            Step::TakeFlush { frame } => need(std::mem::take(&mut self.page(frame)?.1.must_flush))?,
         }
         Some(())
     }
