@@ -4,7 +4,7 @@
 # make test-intel  every system test on the emulated Intel server
 # make lint        formatting and static checks
 # make bench       the benchmarks
-# make deb         Debian packages in build/deb
+# make deb         Debian packages in build/deb; make rpm has those for RPM
 #
 # docs/testing.md has the others. Each sets up what it needs; SETUP=no leaves that to you.
 

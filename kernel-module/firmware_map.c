@@ -1,8 +1,10 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0
 /*
  * The firmware's memory map, as it was before memmap= changed it. Linux keeps its function for
- * that map to KVM, and publishes the map itself only in sysfs.
+ * that map to KVM, and publishes the map itself only in sysfs. Also what the stub of Motte's boot
+ * image has taken out of that map.
  */
+#include <linux/efi.h>
 #include <linux/file.h>
 
 #include "motte.h"
@@ -61,4 +63,21 @@ bool motte_is_firmware_ram(struct motte_range range)
 		return covered > range_last;
 	pr_err("cannot read /sys/firmware/memmap (%d); is sysfs mounted?\n", error);
 	return false;
+}
+
+/* Empty unless the stub has reserved it. boot/stub/src/lib.rs has the variable's name too. */
+struct motte_range motte_stub_region(void)
+{
+	efi_guid_t vendor =
+		EFI_GUID(0x7a5c1e0b, 0x3d42, 0x4f69, 0x9b, 0x8e, 0x6d, 0x6f, 0x74, 0x74, 0x65, 0x00);
+	struct motte_range region, none = {};
+	unsigned long size = sizeof(region);
+	u32 attributes;
+
+	if (!efi_enabled(EFI_RUNTIME_SERVICES) ||
+	    !efi_rt_services_supported(EFI_RT_SUPPORTED_GET_VARIABLE) ||
+	    efi.get_variable(L"MotteRegion", &vendor, &attributes, &size, &region))
+		return none;
+	/* One that outlasts a reset could be from an earlier boot. */
+	return size == sizeof(region) && !(attributes & EFI_VARIABLE_NON_VOLATILE) ? region : none;
 }

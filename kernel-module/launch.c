@@ -172,7 +172,7 @@ int motte_launch(const struct motte_launch *launch)
 	if (!parameters)
 		return -ENOMEM;
 	parameters->config = launch->config;
-	parameters->region = launch->region;
+	parameters->region = launch->region.size ? launch->region : motte_stub_region();
 	parameters->epc_size = launch->epc_size;
 	motte_weaknesses = -1;
 	memset(&motte_refusal_log, 0, sizeof(motte_refusal_log));

@@ -9,13 +9,16 @@
 
 #include "motte.h"
 
-/* RAM according to the firmware, and not according to the map that memmap= changed. */
+/* RAM according to the firmware or the stub, and not according to the map that Linux goes by. */
 static bool is_reserved_ram(struct motte_range region)
 {
+	struct motte_range stubs = motte_stub_region();
 	u64 end = region.start + region.size;
 
 	return end > region.start && IS_ALIGNED(region.start | region.size, MOTTE_REGION_ALIGN) &&
-	       motte_is_firmware_ram(region) && !e820__mapped_any(region.start, end, E820_TYPE_RAM);
+	       ((region.start >= stubs.start && end <= stubs.start + stubs.size) ||
+		motte_is_firmware_ram(region)) &&
+	       !e820__mapped_any(region.start, end, E820_TYPE_RAM);
 }
 
 static bool is_left_out(u32 apic_id, u32 flags)

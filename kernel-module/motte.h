@@ -41,6 +41,7 @@ int motte_describe_machine(struct motte_parameters *parameters);
 
 /* firmware_map.c */
 bool motte_is_firmware_ram(struct motte_range range);
+struct motte_range motte_stub_region(void);
 
 /* power.c */
 void motte_describe_power(struct motte_power_ports *ports);

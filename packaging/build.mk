@@ -1,14 +1,16 @@
-# The Debian packages, and the enclave of `motte self-test`.
+# The packages, and the enclave of `motte self-test`.
 
 SELF_TEST := $(BUILD)/lib/motte/self-test
 SELF_TEST_WORK := $(BUILD)/self-test
 ALL += self-test
 LINTS += lint-packaging
-.PHONY: deb self-test lint-packaging
+.PHONY: deb rpm self-test lint-packaging
 
 .SECONDEXPANSION:
-deb: cli monitor sdk self-test
-	@packaging/build.sh $(BUILD)
+deb rpm: cli boot monitor sdk self-test
+	@packaging/build.sh $(BUILD) $@
+
+deb: $(BUILD)/lib/motte/kernels/6.1/motte.ko $(BUILD)/lib/motte/kernels/6.1-cloud/motte.ko
 
 # The application finds the SDK's libraries in a checkout, and the system's once it is installed.
 self-test: sdk $$(TEST_SIGNING_KEY)
@@ -22,6 +24,6 @@ self-test: sdk $$(TEST_SIGNING_KEY)
 		$(SGX_SIGN) sign -key $(TEST_SIGNING_KEY) -config /dev/stdin \
 		-enclave $(SELF_TEST_WORK)/obj/enclave.so -out $(SELF_TEST)/p.signed.so >/dev/null
 
-# These scripts have the names that Debian gives them.
+# These scripts have the names that their distributions give them.
 lint-packaging:
-	@grep -rlZ '^#!/bin/sh' packaging/motte* | xargs -0 shellcheck
+	@grep -rlZ '^#!/bin/sh' packaging/motte* packaging/rpm | xargs -0 shellcheck

@@ -10,6 +10,7 @@ use motte_approval::{Request, sign, slots, summary};
 use motte_common::weakness::AllowWeakness;
 use motte_common::{files, output, pem};
 use motte_tpm_client::Tpm;
+use motte_uki::Image;
 use motte_verifier::crypto::sha256;
 use motte_verifier::policy::{self, Policy};
 
@@ -56,15 +57,18 @@ struct TrustedOptions {
     /// A policy that you have checked, such as the last that you signed. Only the files below may differ from it
     #[arg(long, value_name = "FILE", help_heading = HEADING)]
     reference: Option<PathBuf>,
+    /// Motte's boot image, which has the kernel, its command line, the initramfs and the monitor
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["kernel", "initramfs", "command_line", "monitor"], help_heading = HEADING)]
+    image: Option<PathBuf>,
+    /// The shim that starts that image
+    #[arg(long, value_name = "FILE", requires = "image", help_heading = HEADING)]
+    shim: Option<PathBuf>,
     /// The kernel's EFI image
     #[arg(long, value_name = "FILE", help_heading = HEADING)]
     kernel: Option<PathBuf>,
     /// The initramfs
     #[arg(long, value_name = "FILE", help_heading = HEADING)]
     initramfs: Option<PathBuf>,
-    /// A file that GRUB reads, such as grub.cfg or grubenv; may be repeated
-    #[arg(long, value_name = "FILE", help_heading = HEADING)]
-    grub_file: Vec<PathBuf>,
     /// The kernel's command line, where the firmware starts the kernel itself
     #[arg(long, value_name = "TEXT", help_heading = HEADING)]
     command_line: Option<String>,
@@ -110,8 +114,8 @@ impl SignOptions {
         ensure!(
             review.grade() != Grade::Differs,
             "nothing was signed: the policy differs from what you trust. Name each file that was meant \
-             to change with --kernel, --initramfs, --grub-file or --monitor, and each new weakness with \
-             --allow-weakness"
+             to change with --image, --shim, --kernel, --initramfs or --monitor, and each new weakness \
+             with --allow-weakness"
         );
         let (Some(key), Some(path), false) = (&self.key, &self.output, self.dry_run) else {
             return Ok(());
@@ -145,16 +149,25 @@ impl TrustedOptions {
         if let Some(path) = &self.initramfs {
             parts.push(Part::initramfs(name(path), &read(path)?));
         }
-        for path in &self.grub_file {
-            parts.push(Part::grub_file(name(path), &read(path)?));
-        }
         parts.extend(self.command_line.as_deref().map(Part::command_line));
         let monitor = |path: &Path| {
             files::read(path, IMAGE_SPAN as usize).map(|image| (name(path), sha256(&[&image])))
         };
+        let image =
+            |path: &Path| Image::open(path, self.shim.as_deref()).map(|image| (name(path), image));
+        let image = self.image.as_deref().map(image).transpose()?;
+        let images_monitor = image
+            .as_ref()
+            .map(|(name, image)| (name.clone(), image.monitor));
         Ok(Trusted {
             reference: self.reference.as_deref().map(reference).transpose()?,
-            monitor: self.monitor.as_deref().map(monitor).transpose()?,
+            monitor: self
+                .monitor
+                .as_deref()
+                .map(monitor)
+                .transpose()?
+                .or(images_monitor),
+            image: image.map(|(name, image)| (name, image.boot)),
             parts,
             weaknesses: self.allowed.set(),
         })

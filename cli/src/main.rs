@@ -39,7 +39,10 @@ enum Command {
     /// Show why the monitor cannot run here, and the fixes
     Doctor,
     /// Have this machine launch the monitor at each boot
-    Setup(motte_setup::Options),
+    Setup(Box<motte_setup::Options>),
+    /// Build the boot image for other machines, or show what one measures
+    #[command(subcommand)]
+    Image(motte_setup::image::Command),
     /// Try enclaves on this machine, and write a report
     SelfTest(self_test::Options),
     /// Start the monitor beneath the running Linux
@@ -87,6 +90,7 @@ fn run(command: Command) -> Result<ExitCode> {
         Command::Status(options) => options.run(),
         Command::Doctor => motte_setup::doctor::run(),
         Command::Setup(options) => options.run(),
+        Command::Image(command) => command.run().map(done),
         Command::SelfTest(options) => options.run(),
         Command::Manual(options) => options.run(),
         Command::Launch(options) => options.run(),

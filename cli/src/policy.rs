@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail, ensure};
 use motte_abi::attestation::{LaunchRecord, Protection, SettingsEvent};
-use motte_abi::launch::{Config, Encryption, IMAGE_MAGIC, IMAGE_SPAN, ImageHeader};
+use motte_abi::launch::{Config, Encryption, IMAGE_SPAN};
 use motte_abi::settings::{Mode, SignedSettings};
 use motte_abi::sgx::{Attributes, Measurement};
 use motte_abi::weakness::{Weakness, Weaknesses};
@@ -14,13 +14,13 @@ use motte_common::{files, pem};
 use motte_common::{mode, output};
 use motte_quoting::{Monitor, Quoter};
 use motte_tpm_client::pcrs;
+use motte_uki::{Image, security_version};
 use motte_verifier::crypto::sha256;
 use motte_verifier::event_log::EventLog;
 use motte_verifier::firmware::{SECURE_BOOT_PCR, insecure_state};
 use motte_verifier::policy::{EnclaveRules, describe, describe_all};
 use motte_verifier::tpm::QUOTED_PCRS;
 use motte_verifier::{Evidence, Quote, Step, boot};
-use zerocopy::FromBytes;
 
 use crate::{quote_file, signature};
 
@@ -46,6 +46,13 @@ pub struct Options {
     #[arg(long, value_name = "FILE", num_args = 1..)]
     quote: Vec<PathBuf>,
 
+    /// Motte's boot image, which decides all of the options below
+    #[arg(long, value_name = "FILE", help_heading = NEXT_BOOT,
+          conflicts_with_all = ["kernel", "initramfs", "command_line", "monitor", "modes", "encryption", "owner"])]
+    image: Option<PathBuf>,
+    /// The shim that starts that image, if one does
+    #[arg(long, value_name = "FILE", requires = "image", help_heading = NEXT_BOOT)]
+    shim: Option<PathBuf>,
     /// The kernel's EFI image
     #[arg(long, value_name = "FILE", help_heading = NEXT_BOOT)]
     kernel: Option<PathBuf>,
@@ -84,37 +91,43 @@ impl Options {
              sign it for production, or give --debug"
         );
         rules.debug = self.debug;
+        let image = |path: &PathBuf| Image::open(path, self.shim.as_deref());
+        let image = self.image.as_ref().map(image).transpose()?;
         let policy = match self.quote.is_empty() {
-            true => self.describe_this_machine(&rules)?,
-            false => self.describe_quotes(&rules)?,
+            true => self.describe_this_machine(&rules, image.as_ref())?,
+            false => self.describe_quotes(&rules, image.as_ref())?,
         };
         output::print(policy).map(|()| ExitCode::SUCCESS)
     }
 
-    fn describe_this_machine(&self, rules: &EnclaveRules) -> Result<String> {
+    fn describe_this_machine(&self, rules: &EnclaveRules, image: Option<&Image>) -> Result<String> {
         let bytes = Monitor::open()?.evidence()?;
         // Only root can read it. Others get the policy that a quote would give.
         let log = pcrs::event_log().unwrap_or_default();
         let evidence = with_all_digests(Evidence::parse(&bytes)?, &log);
-        Ok(describe(&self.prepare(evidence)?, rules))
+        Ok(describe(&self.prepare(evidence, image)?, rules))
     }
 
-    fn describe_quotes(&self, rules: &EnclaveRules) -> Result<String> {
+    fn describe_quotes(&self, rules: &EnclaveRules, image: Option<&Image>) -> Result<String> {
         let quotes = self.quote.iter().map(|path| quote_file::read(path));
         let quotes = quotes.collect::<Result<Vec<_>>>()?;
         let mut machines = Vec::new();
         for (path, bytes) in self.quote.iter().zip(&quotes) {
             let name = || path.display().to_string();
             let quote = Quote::parse(bytes).with_context(name)?;
-            machines.push(self.prepare(quote.evidence).with_context(name)?);
+            machines.push(self.prepare(quote.evidence, image).with_context(name)?);
         }
         Ok(describe_all(&machines, rules)?)
     }
 
-    fn prepare<'a>(&self, mut evidence: Evidence<'a>) -> Result<Evidence<'a>> {
+    fn prepare<'a>(
+        &self,
+        mut evidence: Evidence<'a>,
+        image: Option<&Image>,
+    ) -> Result<Evidence<'a>> {
         // A policy is for others to read.
         evidence.log.drop_descriptions();
-        self.predict(&mut evidence)?;
+        self.predict(&mut evidence, image)?;
         self.check_launch(&evidence).map(|()| evidence)
     }
 
@@ -137,9 +150,14 @@ impl Options {
         weakness::require_allowed(found, self.allowed.set())
     }
 
-    fn predict(&self, evidence: &mut Evidence) -> Result<()> {
+    fn predict(&self, evidence: &mut Evidence, image: Option<&Image>) -> Result<()> {
         let booted = evidence.launch;
         let (launch, log) = (&mut evidence.launch, &mut evidence.log);
+        if let Some(image) = image {
+            image.boot.replace_boot(log, boot::preamble(log));
+            launch.monitor = image.monitor;
+            launch.settings = image.settings(launch.settings.weaknesses);
+        }
         if let Some(path) = &self.kernel {
             let digest = boot::kernel_digest(&files::read(path, files::LARGE)?);
             replace(
@@ -220,22 +238,11 @@ fn with_all_digests<'a>(mut evidence: Evidence<'a>, log: &'a [u8]) -> Evidence<'
     evidence
 }
 
-fn security_version(image: &[u8]) -> Result<u32> {
-    let header = ImageHeader::read_from_prefix(image).ok();
-    let header = header.filter(|(header, _)| header.magic == IMAGE_MAGIC);
-    let (header, _) = header.context("this is no monitor image")?;
-    ensure!(
-        header.version_tag == ImageHeader::VERSION_TAG,
-        "this image does not state its security version, as that of every release does"
-    );
-    Ok(header.version)
-}
-
 fn replace(log: &mut EventLog, step: Step, digest: Measurement) -> Result<()> {
     ensure!(
         !log.has_boot_loader(),
         "this machine's boot loader makes measurements of its own, which cannot be predicted; \
-         take the policy from a machine that has booted the new files"
+         name Motte's boot image with --image, or take the policy from a machine that has booted the new files"
     );
     let event = log.events.iter_mut().rfind(|event| event.step() == step);
     event

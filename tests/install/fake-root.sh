@@ -1,5 +1,5 @@
-# shellcheck shell=bash disable=SC2154 # quick.sh sets $root, $motte and $top
-# A small root with the packages' scripts, the motte command, and stand-ins for Debian's tools.
+# shellcheck shell=bash disable=SC2154 # quick.sh sets $root, $build and $top
+# A small root with the packages' scripts, the motte command, and stand-ins for Debian's tools and for the firmware.
 # Its /proc, /sys and /dev are plain files.
 
 inside() {
@@ -27,8 +27,8 @@ new_root() {
     local programs libraries package
     mkdir -p "$root"/{usr/{bin,sbin,lib},run,tmp,packages,proc/self,var/lib}
     ln -s usr/bin usr/lib "$root"
-    mapfile -t programs < <(type -P sh env cp cmp mv rm rmdir mkdir find grep sync ls basename dirname)
-    cp "${programs[@]}" "$motte" "$root/usr/bin"
+    mapfile -t programs < <(type -P sh env cp cmp mv rm rmdir mkdir find grep sync ls basename dirname cat)
+    cp "${programs[@]}" "$build/bin/motte" "$root/usr/bin"
     mapfile -t libraries < <(ldd "$root"/usr/bin/* 2>/dev/null | grep -o '\s/[^ ]*' | sort -u | tr -d ' \t')
     for library in "${libraries[@]}"; do
         install -D "$library" "$root$library"
@@ -39,29 +39,37 @@ new_root() {
     done
     ln -s /usr/bin/motte "$root/proc/self/exe"
     put /dev/null ""
-    put /usr/lib/motte/monitor.bin
-    put /usr/lib/motte/motte-launcher
+    cp "$build"/lib/motte/{monitor.bin,stub.elf} "$root/usr/lib/motte"
+    put /usr/lib/motte/motte-init
 
-    put /proc/cmdline ro
+    put /proc/cmdline 'BOOT_IMAGE=/vmlinuz root=UUID=1 ro'
     put /sys/devices/system/cpu/present 0
     put /sys/firmware/memmap/0/start 0x100000000
     put /sys/firmware/memmap/0/end 0x1ffffffff
     put /sys/firmware/memmap/0/type "System RAM"
     put /boot/efi/EFI/debian/grubx64.efi
     put /boot/grub/grubenv
+    put /sys/devices/sda/sda1/partition 1
+    mkdir -p "$root"/sys/{class/block,firmware/efi/efivars} "$root/nvram"
+    put /nvram/BootOrder "BootOrder: 0001"
+    ln -s /sys/devices/sda/sda1 "$root/sys/class/block"
 
     stand_in getent true
-    stand_in modinfo 'echo /usr/lib/motte/monitor.bin'
-    stand_in linux-version 'echo 6.1.0'
+    stand_in findmnt 'case $* in *PARTUUID*) echo /dev/sda1 abcd-1 ;; *) echo /dev/sda2 ;; esac'
+    stand_in lsblk 'echo part'
+    install "$tests/fake-efibootmgr.sh" "$root/usr/sbin/efibootmgr"
     stand_in update-grub '{ ls /lib/modules; grep -rs "" /etc/default/grub.d; true; } >/boot/grub/grub.cfg'
     add_kernel 6.1.0
 }
 
+# The kernel has just the headers of an EFI program.
 add_kernel() {
-    put "/boot/vmlinuz-$1"
-    put "/boot/initrd.img-$1"
-    put "/lib/modules/$1/kernel/driver.ko"
-    put "/lib/modules/$1/modules.dep"
+    printf 'MZ%58s@\0\0\0PE\0\0..\0\0%12s\100\0..%64s%s' '' '' '' "$1" >"$root/boot/vmlinuz-$1"
+    echo "$1" | gzip >"$root/boot/initrd.img-$1"
+    put "/lib/modules/$1/kernel/drivers/ata/ahci.ko"
+    put "/lib/modules/$1/motte.ko"
+    put "/lib/modules/$1/modules.dep" $'kernel/drivers/ata/ahci.ko:\nmotte.ko:'
+    put "/lib/modules/$1/modules.alias" "alias pci:v*d* ahci"
     put "/lib/modules/$1/build/Makefile"
     inside update-grub
 }
@@ -83,12 +91,19 @@ owner ${1-none}"
 # As the firmware, GRUB and the first release's module would. boot_our_entry FIRMWARE
 boot_our_entry() {
     local pcrs=/sys/class/tpm/tpm0/pcr-sha256 log=/sys/kernel/security/tpm0/binary_bios_measurements
-    put /proc/cmdline "ro rdinit=/motte/init"
+    put /proc/cmdline "root=UUID=1 ro memmap=48M\$0x100000000 amd_iommu=off rdinit=/motte/init console=ttyS0"
     put $pcrs/0 "$1"
     put $pcrs/9 "$(sha256sum <"$root/boot/grub/grub.cfg")"
     put $log
     openssl dgst -sha256 -binary "$root"/boot/{grub/grub.cfg,motte/initrd.img} >>"$root$log"
     put /dev/sgx_enclave
+}
+
+# A machine on which `motte setup --development` finds no obstacle.
+make_suitable() {
+    put /proc/cpuinfo $'flags : svm npt xsave rdrand fsgsbase pdpe1gb nx\naddress sizes : 48 bits physical'
+    put /proc/sys/kernel/osrelease 6.1.0
+    put /sys/devices/system/cpu/online 0
 }
 
 # The files that the keys depend on, and the drivers of the entry's kernel.

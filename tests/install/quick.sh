@@ -2,19 +2,21 @@
 # Runs `motte setup`, the hooks and the maintainer scripts in fake roots. No monitor runs here;
 # run.sh has the real boots.
 #
-# Usage: quick.sh MOTTE [CHECKOUT], where CHECKOUT has the packaging that goes with MOTTE.
+# Usage: quick.sh BUILD
 # shellcheck disable=SC2317 # the cases are found by their names
 set -euo pipefail
 PATH=$PATH:/usr/sbin:/sbin
 
 tests=$(dirname "$(realpath "$0")")
-motte=$1 top=${2-$tests/../..} samples=$tests/../../cli/setup/src/samples
+build=$1 top=$tests/../.. samples=$tests/../../cli/setup/src/samples
 # shellcheck source=../system/lib.sh
 . "$tests/../system/lib.sh"
 . "$tests/fake-root.sh"
 
 setup=(inside motte setup --epc 32M --dry-run)
 lenient=("${setup[@]}" --allow-weakness "reset,suspend,cpu")
+real_setup=(inside motte setup --epc 32M --development --allow-weakness "reset,suspend,cpu")
+esp=/boot/efi/EFI/motte
 
 # A fake root has no TPM, so even a dry run that gets as far as its plan ends at an obstacle.
 expect_plan() {
@@ -47,7 +49,7 @@ case_an_owner_or_disposable_keys_are_required() {
     new_owner owner.pub
     put /etc/motte/setup.conf $'epc = 32M\ndisposable-keys = yes'
     expect_plan "${lenient[@]}" --owner /owner.pub
-    expect_output "+ disposable-keys = false" "motte launch .*,cpu --owner"
+    expect_output "+ disposable-keys = false" "motte launch .*,cpu$" "create /etc/motte/owner.pub"
 }
 
 case_each_weakness_must_be_named_and_the_choice_is_kept() {
@@ -189,6 +191,115 @@ case_an_entry_that_cannot_be_copied_is_not_removed() {
     ls "$root"/{boot/motte/vmlinuz,etc/motte/setup.conf,var/lib/motte/launched/grub.cfg} >/dev/null
 }
 
+next_boot() {
+    cat "$root/nvram/BootNext" 2>/dev/null || echo ordinary
+}
+
+case_the_image_is_the_same_whatever_the_machine_and_the_modules_signature() {
+    local command=(inside motte image build --epc 32M --disposable-keys --output)
+    expect_status 0 "${command[@]}" /first.efi
+    expect_output "Linux 6.1.0" '^pcr4 = \[' '^pcr8 = \[\]'
+    printf 'key\0\0\0\0\0\0\0\0\0\0\0\3~Module signature appended~\n' >>"$root/lib/modules/6.1.0/motte.ko"
+    gzip "$root/lib/modules/6.1.0/motte.ko"
+    sed -i s/motte.ko/motte.ko.gz/ "$root/lib/modules/6.1.0/modules.dep"
+    put /proc/cmdline root=/dev/other
+    expect_status 0 "${command[@]}" /second.efi
+    cmp "$root"/{first,second}.efi
+    expect_status 1 inside motte image show /boot/vmlinuz-6.1.0
+    expect_output "not a boot image of Motte's"
+}
+
+case_the_image_follows_the_kernel_and_each_boot_arms_the_next() {
+    make_suitable
+    expect_status 0 "${real_setup[@]}" --disposable-keys
+    expect_equal "the machine's options" "$(<"$root$esp/cmdline")" "root=UUID=1 ro"
+    expect_equal "the order" "$(<"$root/nvram/BootOrder")" "BootOrder: 0001,0007"
+    upgrade_kernel
+    expect_equal "the ESP's files" "$(cd "$root$esp" && echo *)" "cmdline initrd-6.12.0 motte.efi partition"
+    echo newer | gzip >"$root/boot/initrd.img-6.12.0"
+    expect_status 0 inside /usr/lib/motte/after-initramfs
+    cmp "$root/boot/initrd.img-6.12.0" "$root$esp/initrd-6.12.0"
+
+    rm "$root"/nvram/Boot{Next,0007}
+    expect_status 0 inside motte setup --hook system-up
+    expect_equal "the next boot" "$(next_boot)" "BootNext: 0007"
+    expect_status 1 inside motte doctor
+    expect_output "boot through Motte's image failed: the firmware did not start it"
+    put /nvram/BootNext "BootNext: 0002"
+    expect_status 0 inside /usr/lib/motte/after-upgrade
+    expect_equal "another program's next boot" "$(next_boot)" "BootNext: 0002"
+    purge
+    expect_equal "what is left" "$(find "$root"/{boot,etc,var,sys} -name 'motte' -o -name 'Motte*')" ""
+}
+
+case_a_ready_made_image_stays_until_its_kernel_goes() {
+    make_suitable
+    expect_status 0 inside motte image build --output /made.efi --epc 64M --disposable-keys --development \
+        --allow-weakness reset,suspend,cpu
+    expect_status 0 inside motte setup --image /made.efi
+    mv "$root/made.efi" "$root/kept.efi"
+    upgrade_kernel
+    cmp "$root/kept.efi" "$root$esp/motte.efi"
+    rm -r "$root/lib/modules/6.1.0/kernel"
+    expect_status 0 inside /usr/lib/motte/after-upgrade
+    expect_output "next boot is without Motte"
+    expect_equal "the next boot" "$(next_boot)" ordinary
+}
+
+case_what_would_leak_or_not_boot_is_an_obstacle() {
+    local dry_run=("${real_setup[@]}" --disposable-keys --dry-run)
+    make_suitable
+    expect_status 0 "${dry_run[@]}"
+    stand_in lsblk "echo lvm; echo crypt"
+    expect_status 1 "${dry_run[@]}"
+    expect_output "obstacle: .*encrypted disk"
+    dry_run+=(--unencrypted-initramfs)
+    chmod 600 "$root/boot/initrd.img-6.1.0"
+    expect_status 1 "${dry_run[@]}"
+    expect_output "obstacle: .*umask=0077"
+    chmod 700 "$root/boot/efi"
+    put /proc/cmdline "root=UUID=1 memmap=1G!5G"
+    expect_status 1 "${dry_run[@]}"
+    expect_output "obstacle: .*memmap=1G!5G"
+    dry_run+=(--kernel-options 'memmap=1G!5G')
+    expect_status 0 "${dry_run[@]}"
+    printf '\6\0\0\0\1' >"$root/sys/firmware/efi/efivars/SecureBoot-8be4df61-93ca-11d2-aa0d-00e098032b8c"
+    expect_status 1 "${dry_run[@]}"
+    expect_output "obstacle: Secure Boot is on"
+}
+
+case_an_ownerless_entry_stays_beside_the_image_until_it_is_dropped() {
+    set_up_as_released
+    make_suitable
+    local before
+    before=$(boot_digests)
+    expect_status 0 "${real_setup[@]}" --disposable-keys
+    expect_output '+ kernel-options = "console=ttyS0"' "--drop-grub-entry"
+    expect_status 0 script motte postinst configure 0.1.0
+    expect_equal "the old boot" "$(boot_digests | grep -v "${esp#/}")" "$before"
+    expect_status 0 inside motte setup --drop-grub-entry
+    [[ ! -e $root/boot/motte ]] || fail "the entry is still there"
+    expect_status 0 inside /var/lib/motte/former/1/restore
+    expect_equal "the restored boot" "$(boot_digests)" "$before"
+    expect_equal "the next boot" "$(next_boot)" ordinary
+}
+
+# Without a TPM the approval fails, once all else is done.
+case_an_owners_image_comes_back_after_a_purge() {
+    make_suitable
+    new_owner owner.pub
+    expect_status 1 "${real_setup[@]}" --owner /owner.pub
+    expect_output "next boot is not approved"
+    put /var/lib/motte/keys.json
+    cp -r "$root$esp" "$root/before"
+    purge
+    [[ ! -e $root$esp && $(next_boot) == ordinary ]] || fail "the purge left the image"
+    ln -sf /var/lib/motte/former/1/motte "$root/proc/self/exe"
+    expect_status 0 inside /var/lib/motte/former/1/restore
+    diff -r "$root/before" "$root$esp"
+    expect_equal "the next boot" "$(next_boot)" "BootNext: 0007"
+}
+
 case_no_script_fails_when_every_tool_does() {
     local tool
     set_up_as_released
@@ -203,7 +314,7 @@ case_no_script_fails_when_every_tool_does() {
     expect_output "does not build for Linux 6.1.0"
     expect_status 0 script motte postinst configure
     expect_status 0 script motte postinst triggered /usr/lib/grub
-    for tool in before-upgrade build-module after-upgrade; do
+    for tool in before-upgrade build-module after-upgrade after-initramfs; do
         expect_status 0 inside "/usr/lib/motte/$tool" 6.1.0
     done
     purge

@@ -23,12 +23,16 @@ bootstrap_root() {
     in_root "$1" apt-get update
 }
 
-# new_root ROOT: a minimal Debian 12, with this machine's Debian sources.
+# new_root ROOT 12|13: a minimal Debian from this machine's mirror, with a choice of two kernels.
 new_root() {
-    local sources mirror
+    local mirror security components="main non-free-firmware"
+    mirror=$(debian_mirror)
     # shellcheck disable=SC2016 # for apt
-    sources=$(apt-get indextargets --format 'deb $(REPO_URI) $(RELEASE) main' \
-        'Origin: Debian' 'Identifier: Packages' | sort -u)
-    mirror=$(awk '$3 == "bookworm" { print $2; exit }' <<<"$sources")
-    bootstrap_root "$1" bookworm "$mirror" "$sources"
+    security=$(apt-get indextargets --format '$(REPO_URI)' 'Label: Debian-Security' | sed -n 1p)
+    case $2 in
+    12) bootstrap_root "$1" bookworm "$mirror" "deb $mirror bookworm $components
+deb ${security:?apt has no source of security updates} bookworm-security main" ;;
+    13) bootstrap_root "$1" trixie "$mirror" "deb $mirror trixie $components
+deb $mirror trixie-backports main" ;;
+    esac
 }

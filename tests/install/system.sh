@@ -1,73 +1,127 @@
-# shellcheck shell=bash disable=SC2154 # run.sh sets $tests, $work and $debs
-# The stages that make the server's disk. They run on the host, at its speed.
+# shellcheck shell=bash disable=SC2154 # run.sh sets $tests, $work, $debs and $debian
+# The stages that make the servers' disks. They run on the host, at its speed.
 
 first_release=10092f4
-root_uuid=6d6f7474-6500-4000-8000-000000000001
-kernel_options="console=ttyS0,115200 quiet panic=-1 no_timer_check tsc=reliable cryptomgr.notests mitigations=off"
 
-# Debian's cloud kernels, which are a third of the size and so unpack and boot much sooner.
-# The TPM's libraries are for the first release's packages.
+# Debian's cloud kernels, which are a third of the size and so boot much sooner. One root has
+# initramfs-tools, and the other dracut.
 stage_base() {
-    local root=$work/base newer
-    new_root "$root"
-    mkdir -p "$root/etc/initramfs-tools/conf.d"
-    echo MODULES=list >"$root/etc/initramfs-tools/conf.d/emulator"
-    in_root "$root" apt-get install --yes --no-install-recommends \
-        systemd-sysv udev initramfs-tools zstd grub2-common grub-efi-amd64-signed shim-signed \
-        dkms g++ make openssl libtss2-sys1 libtss2-mu0 libtss2-tcti-device0 adduser podman crun \
-        linux-headers-cloud-amd64 linux-headers-6.12-cloud-amd64
+    local root=$work/initramfs-tools newer
+    new_root "$root" "$debian"
+    mkdir -p "$root/etc/initramfs-tools/conf.d" "$root/etc/dracut.conf.d"
+    printf '%s\n' MODULES=list COMPRESSLEVEL=1 >"$root/etc/initramfs-tools/conf.d/emulator"
+    printf '%s\n' hostonly=no 'compress="gzip -1"' 'drivers=" virtio_pci virtio_scsi sd_mod ext4 "' \
+        >"$root/etc/dracut.conf.d/emulator.conf"
+    install_in "$root" systemd-sysv udev initramfs-tools zstd grub2-common grub-efi-amd64-signed shim-signed \
+        efibootmgr sbsigntool amd64-microcode dkms g++ make openssl adduser podman crun
     printf '%s\n' virtio_pci virtio_blk ext4 >>"$root/etc/initramfs-tools/modules"
-    in_root "$root" apt-get install --yes --no-install-recommends linux-image-cloud-amd64
-    # Only the headers of 6.12 stay. The server installs its image.
-    newer=linux-image-$(basename "$root"/lib/modules/6.12*)
-    in_root "$root" sh -c "cd /srv && apt-get download $newer && apt-get clean"
-    in_root "$root" dpkg --purge --force-depends "$newer"
+    echo AMD64UCODE_INITRAMFS=early >>"$root/etc/default/amd64-microcode"
+    case $debian in
+    # The TPM's libraries are for the first release's packages.
+    12) newer=(linux-{image,headers}-6.12-cloud-amd64 libtss2-sys1 libtss2-mu0 libtss2-tcti-device0) ;;
+    13) newer=(--target-release trixie-backports linux-{image,headers}-cloud-amd64) ;;
+    esac
+    install_in "$root" linux-{image,headers}-cloud-amd64
+    install_in "$root" "${newer[@]}"
+
+    link_root "$root" "$work/dracut"
+    rm "$work"/dracut/boot/initrd.img-*
+    install_in "$work/dracut" dracut initramfs-tools- initramfs-tools-core-
 }
 
-stage_disk() {
-    make_disk "$1" "$debs"
-    make_next_package "$1"
+install_in() {
+    in_root "$1" apt-get install --yes --no-install-recommends "${@:2}"
+    in_root "$1" apt-get clean
+}
+
+# link_root FROM TO: a copy that shares its files, so change none of them in place.
+link_root() {
+    rm -rf --one-file-system "$2"
+    cp -al "$1" "$2"
+}
+
+# kernels ROOT: sets $older and $newer.
+kernels() {
+    { read -r older && read -r newer; } < <(find "$1/boot" -name 'vmlinuz-*' | sed 's/.*vmlinuz-//' | sort -V)
+}
+
+# install_debs ROOT DEB...
+install_debs() {
+    mkdir "$1/tmp/debs"
+    cp "${@:2}" "$1/tmp/debs"
+    in_root "$1" dpkg --install --recursive /tmp/debs
+    rm -r "$1/tmp/debs"
+}
+
+# DKMS and the SDK compile here, since the emulator would take many minutes.
+# install_motte FOLDER GENERATOR: leaves an image for each kernel in FOLDER.
+install_motte() {
+    local root=$1/root older newer
+    link_root "$work/$2" "$root"
+    kernels "$root"
+    install_debs "$root" "$debs"/motte{,-dkms,-runtime,-sdk}_*.deb
+    cp "$work/owner.done/owner.pub" "$root/srv"
+    cp -r "$tests/../../packaging/self-test" "$root/srv"
+    in_root "$root" useradd --create-home --shell /bin/sh --groups sgx alice
+    in_root "$root" useradd --create-home --shell /bin/sh bob
+    for kernel in older newer; do
+        in_root "$root" motte image build --output /srv/image.efi --kernel "${!kernel}" \
+            --epc 64M --owner /srv/owner.pub "$lenient" --kernel-options "$kernel_options"
+        mv "$root/srv/image.efi" "$1/$kernel.efi"
+    done
+}
+
+stage_owner() {
+    openssl genpkey -algorithm EC -pkeyopt ec_paramgen_curve:P-256 -out "$1/owner.key"
+    openssl pkey -in "$1/owner.key" -pubout -out "$1/owner.pub"
+}
+
+stage_a_disk() {
+    install_motte "$1" initramfs-tools
+    in_root "$1/root" su - alice -c \
+        'motte new example && cd example && cp -r /srv/self-test/* . && make -s LDLIBS=-lsgx_dcap_ql'
+    cp -a "$1/root/home/alice/example" "$1"
+    mkdir "$1/module"
+    cp -a "$1"/root/var/lib/dkms/motte/*+*/6.1.* "$1/module" 2>/dev/null || ((debian != 12))
+    make_disk "$1"
+}
+
+stage_b_disk() {
+    install_motte "$1" dracut
+    cmp "$1/older.efi" "$work/a-disk.done/older.efi"
+    cmp "$1/newer.efi" "$work/a-disk.done/newer.efi"
+    cp -a "$work/a-disk.done/example" "$1/root/home/alice"
+    make_disk "$1"
 }
 
 # A server for the first release, whose packages are built here unless RELEASED_DEBS has them.
 stage_released_disk() {
-    local released=${RELEASED_DEBS:-$1/source/build/deb}
+    local released=${RELEASED_DEBS:-$1/source/build/deb} root=$1/root older newer
     if [[ -z ${RELEASED_DEBS-} ]]; then
         git -c safe.directory='*' clone --quiet --no-checkout "$tests/../.." "$1/source"
         git -C "$1/source" checkout --quiet $first_release
         env -u MAKEFLAGS make -C "$1/source" deb
     fi
-    mkdir "$1/released"
-    cp "$released"/motte{,-runtime,-dkms}_*.deb "$1/released"
+    link_root "$work/initramfs-tools" "$root"
+    kernels "$root"
+    rm -r "${root:?}/lib/modules/$newer"
+    install_debs "$root" "$released"/motte{,-runtime,-dkms}_*.deb
     rm -rf "$1/source"
-    make_disk "$1" "$1/released"
+    make_disk "$1"
 }
 
-# What DKMS builds from today's package for Linux 6.1, for a server that upgrades to it.
-stage_module() {
-    local scratch=$work/base/tmp/module source release
-    rm -rf "$scratch"
-    dpkg-deb --extract "$debs"/motte-dkms_*.deb "$scratch"
-    mkdir "$scratch/tree"
-    source=$(basename "$scratch"/usr/src/*) release=$(basename "$work"/base/lib/modules/6.1.*)
-    in_root "$work/base" dkms build "${source/-//}" -k "$release" \
-        --sourcetree /tmp/module/usr/src --dkmstree /tmp/module/tree
-    mkdir "$1/module"
-    mv "$scratch"/tree/motte/*/"$release" "$1/module"
-    rm -rf "$scratch"
-}
-
-# make_disk FOLDER DEBS. DKMS compiles for both kernels here, since the emulator would take many minutes.
+# make_disk FOLDER: turns FOLDER/root into a disk with identifiers of its own, and makes a TPM.
 make_disk() {
-    local root=$work/root esp=$work/esp.img
-    rm -rf --one-file-system "$root" "$esp"
-    cp -a "$work/base" "$root"
-    cp "$2"/motte-dkms_*.deb "$root/tmp/dkms.deb"
-    in_root "$root" dpkg --install /tmp/dkms.deb
-    configure "$root"
+    local root=$1/root esp=$1/esp older newer root_uuid esp_uuid
+    root_uuid=$(</proc/sys/kernel/random/uuid) esp_uuid=$(</proc/sys/kernel/random/uuid)
+    kernels "$root"
+    # The server puts them back to upgrade its kernel. Unpacking them and making an initramfs would take minutes.
+    mkdir "$root/srv/newer"
+    mv "$root"/boot/{vmlinuz,initrd.img}-"$newer" "$root/srv/newer"
+    configure "$root" "$root_uuid" "$esp_uuid"
 
     # What grub-install would leave, had it a disk to look at.
-    mformat -C -T 65536 -i "$esp" ::
+    mformat -C -F -T $((256 << 11)) -i "$esp" ::
     mmd -i "$esp" EFI EFI/BOOT EFI/debian
     mcopy -i "$esp" "$root/usr/lib/shim/shimx64.efi.signed" ::EFI/BOOT/BOOTX64.EFI
     mcopy -i "$esp" "$root/usr/lib/grub/x86_64-efi-signed/grubx64.efi.signed" ::EFI/BOOT/grubx64.efi
@@ -79,38 +133,38 @@ GRUB
     mkdir -p "$root/boot/grub"
     cp -r "$root/usr/lib/grub/x86_64-efi" "$root/boot/grub"
     in_root "$root" grub-editenv /boot/grub/grubenv create
-    printf 'linux /vmlinuz root=UUID=%s %s\ninitrd /initrd.img\nboot\n' \
-        "$root_uuid" "$kernel_options" >"$root/boot/grub/grub.cfg"
+    put "$root/boot/grub/grub.cfg" "linux /boot/vmlinuz-$older root=UUID=$root_uuid ro $kernel_options" \
+        "initrd /boot/initrd.img-$older" boot
 
-    truncate --size 3G "$1/disk"
-    sfdisk --quiet "$1/disk" <<<$'label: gpt\nstart=1MiB, size=32MiB, type=uefi\nstart=33MiB, type=linux'
-    dd if="$esp" of="$1/disk" bs=1M seek=1 conv=notrunc status=none
-    mke2fs -q -t ext4 -U "$root_uuid" -d "$root" -E offset=$((33 << 20)) "$1/disk" 3000M
+    truncate --size 4G "$1/disk"
+    sfdisk --quiet "$1/disk" <<<"label: gpt
+        start=1MiB, size=256MiB, type=uefi, uuid=$esp_uuid
+        start=257MiB, type=linux"
+    dd if="$esp" of="$1/disk" bs=1M seek=1 conv=notrunc,sparse status=none
+    mke2fs -q -t ext4 -U "$root_uuid" -d "$root" -E offset=$((257 << 20)) "$1/disk" 3800M
     rm -rf --one-file-system "$root" "$esp"
     mkdir "$1/tpm"
     swtpm_setup --tpm2 --tpmstate "$1/tpm" --pcr-banks sha256
+    cp /usr/share/OVMF/OVMF_VARS_4M.fd "$1/variables"
 }
 
-# The package motte, with a monitor that has another digest.
-make_next_package() {
-    dpkg-deb --raw-extract "$debs"/motte_*.deb "$1/next"
-    printf '\0' >>"$1/next/usr/lib/motte/monitor.bin"
-    dpkg-deb -Zzstd --build "$1/next" "$1/next-motte.deb"
-    rm -r "$1/next"
+# put FILE LINE...: a new file, which no other root shares.
+put() {
+    rm -f "$1"
+    printf '%s\n' "${@:2}" >"$1"
 }
 
+# configure ROOT ROOT_UUID ESP_UUID
 configure() {
-    printf '%s\n' "UUID=$root_uuid / ext4 defaults 0 0" "/dev/vda1 /boot/efi vfat defaults 0 0" >"$1/etc/fstab"
+    put "$1/etc/fstab" "UUID=$2 / ext4 defaults 0 0" "PARTUUID=$3 /boot/efi vfat umask=0077 0 0"
+    put "$1/etc/default/grub" GRUB_TIMEOUT=0 GRUB_TERMINAL=console "GRUB_CMDLINE_LINUX='$kernel_options'"
     mkdir -p "$1/boot/efi"
-    echo COMPRESSLEVEL=1 >>"$1/etc/initramfs-tools/conf.d/emulator"
     # The server has no network, and apt would take long to read these.
-    rm -rf "$1"/var/lib/apt/lists/*_* "$1"/var/cache/apt/*.bin
-    printf 'GRUB_TIMEOUT=0\nGRUB_TERMINAL=console\nGRUB_CMDLINE_LINUX="%s"\n' \
-        "$kernel_options" >"$1/etc/default/grub"
-    rm "$1/usr/sbin/policy-rc.d"
+    rm -rf "$1"/var/lib/apt/lists/*_* "$1"/var/cache/apt/*.bin "$1/usr/sbin/policy-rc.d"
     cat >"$1/etc/systemd/system/stage.service" <<'UNIT'
 [Unit]
-After=multi-user.target
+Requires=dev-disk-by\x2did-virtio\x2dinput.device dev-disk-by\x2did-virtio\x2doutput.device
+After=multi-user.target dev-disk-by\x2did-virtio\x2dinput.device dev-disk-by\x2did-virtio\x2doutput.device
 SuccessAction=poweroff
 FailureAction=poweroff
 
@@ -118,15 +172,15 @@ FailureAction=poweroff
 Type=oneshot
 WorkingDirectory=/srv
 Environment=DEBIAN_FRONTEND=noninteractive
-ExecStart=tar -xmf /dev/vdb
+ExecStart=tar -xmf /dev/disk/by-id/virtio-input
 ExecStart=sh -eu server.sh
-ExecStart=tar -cf /dev/vdc results
+ExecStart=tar -cf /dev/disk/by-id/virtio-output results
 StandardOutput=file:/dev/ttyS0
 
 [Install]
 WantedBy=graphical.target
 UNIT
     in_root "$1" systemctl enable stage.service
-    in_root "$1" systemctl mask getty.target timers.target e2scrub_reap.service \
+    in_root "$1" systemctl mask getty.target timers.target e2scrub_reap.service dkms.service \
         podman.socket podman.service podman-restart.service podman-auto-update.service
 }

@@ -1,19 +1,26 @@
-//! A boot chain: what each PCR holds. Also what a new kernel, initramfs or
+//! A boot chain: what each PCR holds. Also what a new boot image, kernel, initramfs or
 //! command line will add there.
 
-use alloc::{format, vec, vec::Vec};
+use alloc::{format, string::String, vec, vec::Vec};
 
 use motte_abi::attestation::BOOT_PCRS;
 use motte_abi::sgx::Measurement;
 
+use crate::Step;
 use crate::crypto::sha256;
 use crate::error::{Error, Result, ensure};
-use crate::event_log::EventLog;
+use crate::event_log::{Event, EventLog};
 use crate::pcr::Pcr;
 use crate::reader::Reader;
 
 /// The first of [`BOOT_PCRS`], 0 and 2, hold the firmware. The others hold what it has started.
 pub(crate) const FIRMWARE_PCRS: usize = 2;
+/// The firmware and shim measure each EFI program here.
+pub const PROGRAM_PCR: u32 = 4;
+/// Linux's EFI stub measures its command line here, and then its initramfs.
+pub const FILE_PCR: u32 = 9;
+/// What the TCG's profile has the firmware put in [`PROGRAM_PCR`] before the first program.
+const STANDARD_PREAMBLE: [&[u8]; 2] = [b"Calling EFI Application from Boot Option", &[0; 4]];
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct BootChain {
@@ -44,6 +51,83 @@ impl BootChain {
     }
 }
 
+/// All that a boot of Motte's image measures after the firmware. Signatures play no part in it.
+#[derive(Clone, Debug)]
+pub struct UnifiedImage {
+    /// The Authenticode hashes of the shim that starts the image, if one does, and of the image.
+    pub shim: Option<Measurement>,
+    pub program: Measurement,
+    pub command_line: String,
+    pub initramfs: Measurement,
+}
+
+impl UnifiedImage {
+    pub fn events<'a>(&self) -> impl Iterator<Item = Event<'a>> + use<'a> {
+        let programs = self.shim.into_iter().chain([self.program]);
+        let programs = programs.map(|digest| Event::new(PROGRAM_PCR, digest, Step::Kernel));
+        programs.chain([
+            Event::new(
+                FILE_PCR,
+                command_line_digest(&self.command_line),
+                Step::CommandLine,
+            ),
+            Event::new(FILE_PCR, self.initramfs, Step::Initramfs),
+        ])
+    }
+
+    /// Turns the log of any boot into that of this image on the same firmware, whose own are the
+    /// first `preamble` events of [`PROGRAM_PCR`].
+    pub fn replace_boot(&self, log: &mut EventLog, preamble: usize) {
+        let mut positions = 0..;
+        (log.events).retain(|event| event.pcr != PROGRAM_PCR || positions.next() < Some(preamble));
+        for &pcr in BOOT_PCRS.iter().filter(|&&pcr| pcr > PROGRAM_PCR) {
+            log.set_value(pcr, [0; 32]);
+        }
+        log.events.extend(self.events());
+    }
+
+    /// Its boot on the firmware of another, whatever that one started.
+    pub fn in_place_of(&self, other: &BootChain) -> BootChain {
+        let mut chain = BootChain::of(&self.standard_log()).on_firmware(other);
+        let (own, others) = (&mut chain.pcrs[FIRMWARE_PCRS], &other.pcrs[FIRMWARE_PCRS]);
+        if let Some(last) = others.digests.iter().position(is_separator) {
+            own.start = others.start;
+            own.digests.splice(
+                ..STANDARD_PREAMBLE.len(),
+                others.digests[..=last].iter().copied(),
+            );
+        }
+        chain
+    }
+
+    /// Its boot on firmware that keeps to the TCG's profile, without that firmware's own PCRs.
+    pub fn standard_log(&self) -> EventLog<'static> {
+        let mut log = EventLog::default();
+        let preamble =
+            STANDARD_PREAMBLE.map(|data| Event::new(PROGRAM_PCR, sha256(&[data]), Step::Firmware));
+        log.events.extend(preamble.into_iter().chain(self.events()));
+        log
+    }
+}
+
+/// How many events of [`PROGRAM_PCR`] are the firmware's own, so that any boot has them. A server's
+/// firmware may run programs of its own before the separator. After it come the attempts to boot.
+pub fn preamble(log: &EventLog) -> usize {
+    let events: Vec<_> = log.of(PROGRAM_PCR).collect();
+    match events.iter().position(|event| is_separator(&event.digest)) {
+        Some(position) => position + 1,
+        // A quote has folded it into an earlier value.
+        None => events
+            .iter()
+            .take_while(|event| event.step() != Step::Kernel)
+            .count(),
+    }
+}
+
+fn is_separator(digest: &Measurement) -> bool {
+    *digest == sha256(&[STANDARD_PREAMBLE[1]])
+}
+
 /// Linux's EFI stub measures its load options, which are UTF-16 with a terminator.
 pub fn command_line_digest(text: &str) -> Measurement {
     let units = text.encode_utf16().chain([0]);
@@ -52,7 +136,7 @@ pub fn command_line_digest(text: &str) -> Measurement {
 
 /// The firmware measures a PE32+ image by its Authenticode hash.
 pub fn kernel_digest(image: &[u8]) -> Result<Measurement> {
-    const NAME: &str = "the kernel";
+    const NAME: &str = "the file";
     let range = |start: usize, size: usize| {
         let bytes = image.get(start..).and_then(|rest| rest.get(..size));
         bytes.ok_or_else(|| Error(format!("{NAME} is cut short, or is not an EFI program")))

@@ -26,7 +26,7 @@ impl Installation {
 
     /// Whether this is what the packages installed, rather than a checkout's build.
     pub fn is_packaged(&self) -> bool {
-        self.prefix == Path::new("/usr")
+        self.prefix.ends_with("usr")
     }
 
     pub fn sdk(&self) -> PathBuf {
@@ -40,8 +40,14 @@ impl Installation {
         self.prefix.join("lib/motte/self-test")
     }
 
-    pub fn initramfs_init(&self) -> PathBuf {
-        self.prefix.join("lib/motte/initramfs/init")
+    /// The EFI program at the start of the boot image.
+    pub fn stub(&self) -> PathBuf {
+        self.prefix.join("lib/motte/stub.elf")
+    }
+
+    /// The boot image's /init.
+    pub fn init(&self) -> PathBuf {
+        self.prefix.join("lib/motte/motte-init")
     }
 
     pub fn restore_boot(&self) -> PathBuf {
@@ -72,7 +78,11 @@ impl Installation {
 
     /// A kernel as scripts/fetch-kernel.sh unpacked it.
     pub fn kernel(&self, kernel: &str) -> PathBuf {
-        self.prefix.join("deps/kernels").join(kernel)
+        let folder = match self.is_packaged() {
+            true => "lib/motte/kernels",
+            false => "deps/kernels",
+        };
+        self.prefix.join(folder).join(kernel)
     }
 
     /// An emulator as the checkout's `emulator_fetcher` unpacked it.
@@ -80,8 +90,9 @@ impl Installation {
         self.prefix.join("deps/emulators").join(name)
     }
 
-    pub fn kvm_suggestion_stamp(&self) -> PathBuf {
-        self.prefix.join("kvm-suggested")
+    /// The packages' folders are not for writing.
+    pub fn kvm_suggestion_stamp(&self) -> Option<PathBuf> {
+        (!self.is_packaged()).then(|| self.prefix.join("kvm-suggested"))
     }
 
     pub fn emulator_fetcher(&self) -> PathBuf {

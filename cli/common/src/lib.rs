@@ -1,6 +1,8 @@
 //! What the `motte` command, its libraries and the launcher share.
 
+pub mod command_line;
 pub mod control;
+pub mod efi;
 pub mod encryption;
 pub mod files;
 pub mod installation;
@@ -10,4 +12,5 @@ pub mod pem;
 pub mod process;
 pub mod region;
 pub mod size;
+pub mod tools;
 pub mod weakness;

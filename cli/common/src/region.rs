@@ -1,7 +1,13 @@
-//! The memory that the kernel's command line reserves for the monitor.
+//! The memory that is reserved for the monitor: by the stub of Motte's boot image, or else by the
+//! kernel's command line.
+
+use std::fs;
 
 use motte_abi::launch::Range;
+use motte_stub::REGION_VARIABLE;
+use zerocopy::FromBytes;
 
+use crate::efi;
 use crate::size::Size;
 
 /// Reads SIZE@ADDRESS.
@@ -25,19 +31,26 @@ fn reserved_by(command_line: &str, marks: &[char]) -> Vec<Range> {
         .collect()
 }
 
-/// The monitor's region. Other reservations, which fence off faulty RAM, are small.
-pub fn choose(command_line: &str) -> Option<Range> {
+/// `None` unless this boot went through Motte's image.
+pub fn of_stub() -> Option<Range> {
+    Range::read_from_bytes(&efi::read(REGION_VARIABLE)?).ok()
+}
+
+/// That of this boot.
+pub fn reserved() -> Option<Range> {
+    of_stub().or_else(|| choose(&fs::read_to_string("/proc/cmdline").ok()?))
+}
+
+/// Other reservations than the monitor's, which fence off faulty RAM, are small.
+fn choose(command_line: &str) -> Option<Range> {
     reserved_by(command_line, &['$'])
         .into_iter()
         .max_by_key(|range| range.size)
 }
 
-/// What the operator has taken from RAM. Motte's own boot entry, known by `marker`, has its
-/// reservation first.
-pub fn claimed_by_others(command_line: &str, marker: &str) -> Vec<Range> {
-    let is_ours = command_line.split_whitespace().any(|word| word == marker);
-    let claims = reserved_by(command_line, &['$', '!', '#']).into_iter();
-    claims.skip(is_ours.into()).collect()
+/// All that the options take from RAM.
+pub fn claims(command_line: &str) -> Vec<Range> {
+    reserved_by(command_line, &['$', '!', '#'])
 }
 
 fn range(size: &str, start: &str) -> Result<Range, String> {
@@ -78,13 +91,6 @@ mod tests {
             "-- memmap=1G$4G",
         ] {
             assert_eq!(choose(line), None, "{line}");
-        }
-    }
-
-    #[test]
-    fn tells_our_reservation_from_others() {
-        for line in ["memmap=1G$8G ours memmap=512M!4G", "memmap=512M$4G"] {
-            assert_eq!(claimed_by_others(line, "ours"), [REGION], "{line}");
         }
     }
 

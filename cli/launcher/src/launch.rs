@@ -1,11 +1,11 @@
 //! Starts the monitor beneath the running Linux.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use motte_abi::attestation::NO_OWNER;
+use motte_abi::attestation::{NO_OWNER, PublicKey};
 use motte_abi::launch::{Config, Encryption, IMAGE_SPAN, LaunchError, Range};
 use motte_abi::settings::Mode;
 use motte_common::control::Control;
@@ -38,7 +38,7 @@ pub struct Options {
     /// Enclave memory [default: all that the monitor leaves of the region]
     #[arg(long, value_name = "SIZE")]
     epc: Option<Size>,
-    /// The reserved memory [default: the largest memmap=SIZE$ADDRESS of the kernel's command line]
+    /// The reserved memory [default: that of Motte's boot image, or the largest memmap=SIZE$ADDRESS of the kernel's command line]
     #[arg(long, value_name = "SIZE@ADDRESS", value_parser = region::parse)]
     region: Option<Range>,
     /// The monitor's image [default: lib/motte/monitor.bin of this installation]
@@ -46,9 +46,19 @@ pub struct Options {
     image: Option<PathBuf>,
 }
 
+pub struct Request {
+    /// The monitor's.
+    pub image: Vec<u8>,
+    /// An empty one stands for what the stub of Motte's boot image has reserved.
+    pub region: Range,
+    /// 0 for all that the monitor leaves of the region.
+    pub epc: u64,
+    pub config: Config,
+    pub owner: PublicKey,
+}
+
 impl Options {
-    /// `offer_enclaves` runs once the monitor does, even if there will be no quotes: sealed data
-    /// does not depend on those.
+    /// As [`Request::launch`].
     pub fn launch(
         self,
         default_image: &Path,
@@ -59,34 +69,37 @@ impl Options {
             .owner
             .as_deref()
             .map_or(Ok(NO_OWNER), read_public_key)?;
-        let control = Control::open()?;
-        let region = match self.region {
-            Some(region) => region,
-            None => region::choose(&fs::read_to_string("/proc/cmdline")?).with_context(|| {
-                format!(
-                    "launch refused: {}",
-                    motte_messages::launch_error(LaunchError::RegionNotReserved)
-                )
-            })?,
-        };
+        // A missing module is the first thing to put right.
+        Control::open()?;
+        let region = self.region.or_else(region::reserved).with_context(|| {
+            let cause = motte_messages::launch_error(LaunchError::RegionNotReserved);
+            format!("launch refused: {cause}")
+        })?;
         let path = self.image.as_deref().unwrap_or(default_image);
-        let image = read_image(path).with_context(|| format!("cannot read {}", path.display()))?;
-        let config = Config {
-            modes: mode::set(&self.modes),
-            flags: Config::flags(self.development, self.encryption),
-            allowed_weaknesses: self.weaknesses.set(),
-            ..Config::new_zeroed()
+        let request = Request {
+            image: read_image(path).with_context(|| format!("cannot read {}", path.display()))?,
+            region,
+            epc: self.epc.map_or(0, |size| size.0),
+            config: Config {
+                modes: mode::set(&self.modes),
+                flags: Config::flags(self.development, self.encryption),
+                allowed_weaknesses: self.weaknesses.set(),
+                ..Config::new_zeroed()
+            },
+            owner,
         };
-        if !self.development {
+        request.launch(offer_enclaves)
+    }
+}
+
+impl Request {
+    /// `offer_enclaves` runs once the monitor does, even if there will be no quotes: sealed data
+    /// does not depend on those.
+    pub fn launch(self, offer_enclaves: impl FnOnce() -> Result<()>) -> Result<()> {
+        if self.config.flags & Config::DEVELOPMENT == 0 {
             firmware::check().context("launch refused")?;
         }
-        control.launch(
-            &image,
-            region,
-            self.epc.map_or(0, |size| size.0),
-            config,
-            owner,
-        )?;
+        Control::open()?.launch(&self.image, self.region, self.epc, self.config, self.owner)?;
         let published = evidence::publish(&Monitor::open()?);
         offer_enclaves()?;
         published.context("the monitor runs, but cannot give quotes")

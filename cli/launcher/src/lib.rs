@@ -2,7 +2,7 @@
 //!
 //! An initramfs is measured, and without an owner the keys change with every byte of it. So it gets
 //! the small program `motte-launcher`, which has only this crate's two commands, and not the whole of
-//! `motte`, which offers the same two through this library.
+//! `motte`, which offers the same two through this library. So does `/init` of Motte's boot image.
 
 #![forbid(unsafe_code)]
 
@@ -17,7 +17,7 @@ use anyhow::{Context, Result};
 use motte_common::control::Control;
 
 pub use cap::cap;
-pub use launch::Options;
+pub use launch::{Options, Request};
 
 /// Launches the monitor from an initramfs
 #[derive(clap::Parser)]

@@ -9,34 +9,53 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use motte_common::installation::Installation;
-use motte_common::output;
+use motte_common::{output, tools};
 use motte_keys::Record;
 
-use super::{grub, image, keys, settings, tools};
+use super::esp::Esp;
+use super::{grub, installed, keys, machine_options, settings};
 
 const FOLDER: &str = "/var/lib/motte/former";
 const EFI_LOADERS: &str = "/boot/efi/EFI";
 
+#[derive(Clone, Copy)]
+pub enum Boot<'a> {
+    /// That of the installed image.
+    Image,
+    /// That of the first release's entry, with this configuration of GRUB.
+    Grub(&'a [u8]),
+}
+
+impl Boot<'_> {
+    fn sources(self) -> Option<String> {
+        match self {
+            Self::Image => installed::sources(),
+            Self::Grub(_) => grub::sources(),
+        }
+    }
+}
+
 pub struct FormerBoot(PathBuf);
 
 impl FormerBoot {
-    /// The copy of the present entry, as this configuration of GRUB boots it.
-    pub fn find(configuration: &[u8]) -> Option<Self> {
-        let sources = image::installed_sources()?;
-        Self::newest_first().find(|boot| {
-            boot.sources().is_some_and(|kept| kept == sources)
-                && fs::read(boot.path("grub.cfg")).is_ok_and(|kept| kept == configuration)
-        })
+    pub fn find(boot: Boot) -> Option<Self> {
+        let sources = boot.sources()?;
+        let has_menu = |copy: &Self| match boot {
+            Boot::Image => true,
+            Boot::Grub(menu) => fs::read(copy.path("grub.cfg")).is_ok_and(|kept| kept == menu),
+        };
+        Self::newest_first()
+            .find(|copy| copy.sources().is_some_and(|kept| kept == sources) && has_menu(copy))
     }
 
-    /// Makes that copy, unless there is one.
-    pub fn keep(configuration: &[u8]) -> Result<Self> {
-        if let Some(boot) = Self::find(configuration) {
+    /// Makes a copy, unless there is one.
+    pub fn keep(original: Boot) -> Result<Self> {
+        if let Some(boot) = Self::find(original) {
             return Ok(boot);
         }
         let number = numbers().max().unwrap_or(0) + 1;
         let boot = Self::numbered(number);
-        copy_boot(configuration, &boot.0)
+        copy_boot(original, &boot.0)
             .with_context(|| format!("cannot keep a copy of the boot in {}", boot.0.display()))?;
         output::print(format!(
             "The boot under which data was sealed is kept; {} puts it back.\n",
@@ -68,9 +87,10 @@ impl FormerBoot {
         numbers.into_iter().rev().map(Self::numbered)
     }
 
-    /// As [`image::installed_sources`] was for this boot.
+    /// What the entry was made from.
     pub fn sources(&self) -> Option<String> {
-        fs::read_to_string(self.path(image::FOLDER).join(image::SOURCES)).ok()
+        let mut paths = [installed::SOURCES, grub::SOURCES].into_iter();
+        paths.find_map(|path| fs::read_to_string(self.path(path)).ok())
     }
 
     pub fn restore_script(&self) -> PathBuf {
@@ -99,25 +119,34 @@ fn numbers() -> impl Iterator<Item = u64> {
 }
 
 /// Leaves the whole copy or none.
-fn copy_boot(configuration: &[u8], destination: &Path) -> Result<()> {
+fn copy_boot(boot: Boot, destination: &Path) -> Result<()> {
     fs::create_dir_all(FOLDER)?;
     let scratch = tempfile::tempdir_in(FOLDER)?;
     let copy = scratch.path().join("copy");
     // GRUB's configuration and an initramfs can hold secrets.
     fs::DirBuilder::new().mode(0o700).create(&copy)?;
 
-    let mut files = boot_loader();
-    files.extend([image::FOLDER, settings::PATH, keys::OWNER].map(PathBuf::from));
+    let mut files = match boot {
+        Boot::Image => vec![
+            Esp::find()?.folder(),
+            installed::SOURCES.into(),
+            machine_options::PATH.into(),
+        ],
+        Boot::Grub(configuration) => {
+            fs::write(copy.join("grub.cfg"), configuration)?;
+            [boot_loader(), vec![grub::ENTRY_FOLDER.into()]].concat()
+        }
+    };
+    files.extend([settings::PATH, keys::OWNER].map(PathBuf::from));
     files.push(keys::record());
     files.retain(|path| path.exists());
     let mut cp = tools::command("cp");
     tools::run(cp.args(["-R", "--parents", "-t"]).arg(&copy).args(files))?;
-    fs::write(copy.join("grub.cfg"), configuration)?;
     let installation = Installation::locate()?;
     fs::copy(installation.restore_boot(), copy.join("restore"))?;
-    // Without the package, nothing else could run `motte keys`.
+    // Without the package, nothing else could run `motte keys`, or make the firmware's entry.
     fs::copy(installation.program(), copy.join("motte"))?;
-    copy_modules(&copy.join("modules"))?;
+    copy_modules(boot, &copy.join("modules"))?;
 
     rustix::fs::syncfs(fs::File::open(&copy)?)?;
     fs::rename(copy, destination)?;
@@ -138,8 +167,9 @@ fn boot_loader() -> Vec<PathBuf> {
 
 /// The entry's kernel needs its drivers, which go with its package. Hard links take no space, and
 /// dpkg replaces a file rather than writing to it.
-fn copy_modules(folder: &Path) -> Result<()> {
-    let modules = image::installed_release().map(|release| Path::new("/lib/modules").join(release));
+fn copy_modules(boot: Boot, folder: &Path) -> Result<()> {
+    let kernel = boot.sources().as_deref().and_then(installed::kernel);
+    let modules = kernel.map(|kernel| kernel.folder());
     let Some(modules) = modules.filter(|modules| modules.exists()) else {
         return Ok(());
     };

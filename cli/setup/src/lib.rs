@@ -2,79 +2,73 @@
 //! it. `motte doctor` says what stands in the way, and the setup asks it too.
 //!
 //! A run first works out a `plan` from the `settings` and the machine, and changes nothing if that
-//! has an obstacle. The entry boots its own copy of a kernel and an initramfs (`image`), since the
-//! keys depend on every byte that the boot measures. For the same reason a boot under which data
-//! was sealed is copied before it is replaced (`former`).
+//! has an obstacle. It builds an `image`, puts that on the ESP (`installed`), and has the firmware's
+//! `entry` start it. Keys depend on every byte that a boot measures, so a boot under which data was
+//! sealed is copied before it is replaced (`former`). The first release booted through `grub`.
 
 #![forbid(unsafe_code)]
 
 mod approval;
 mod changes;
 pub mod doctor;
+mod entry;
+mod esp;
 mod former;
 mod grub;
-mod image;
+mod hooks;
+pub mod image;
+mod initramfs;
+mod installed;
 mod keys;
+mod machine_options;
+mod options;
 mod ownerless;
 mod placement;
 mod plan;
+mod prediction;
 mod settings;
-mod tools;
 
-use std::fs::{self, File};
-use std::path::{Path, PathBuf};
+use std::fs::File;
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
 use motte_abi::attestation::PublicKey;
-use motte_abi::launch::Encryption;
-use motte_abi::settings::Mode;
-use motte_abi::weakness::Weaknesses;
-use motte_common::pem;
-use motte_common::size::Size;
-use motte_common::{encryption, mode, output, weakness};
+use motte_common::{output, pem, weakness};
 
 use approval::Outcome;
 use changes::Change;
+use esp::Esp;
+use hooks::Hook;
+use image::Candidate;
 use keys::Identity;
+use machine_options::MachineOptions;
+use options::{ImageOptions, absolute};
 use plan::Plan;
 use settings::Settings;
 
-/// Where a boot through Motte's entry leaves the reason why it has no monitor.
-pub const LAUNCH_FAILURE: &str = "/run/motte/launch-failure";
+/// Where an ordinary boot has the reason why it did not go through the installed image.
+const BOOT_FAILURE: &str = "/run/motte/boot-failure";
 
 #[derive(clap::Args)]
 #[command(
     after_help = "Options are remembered in /etc/motte/setup.conf, so a later run needs only what changes."
 )]
 pub struct Options {
-    /// Enclave memory, which Linux gives up
-    #[arg(long, value_name = "SIZE")]
-    epc: Option<Size>,
-    /// The isolation modes that enclaves may use [default: gu,hu,p]
-    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = mode::parser())]
-    modes: Vec<Mode>,
-    /// Encrypt the monitor's memory and the EPC [default: auto]
-    #[arg(long, value_parser = encryption::parser())]
-    encryption: Option<Encryption>,
-    /// The kernel to boot, as `uname -r` names it [default: newest]
-    #[arg(long, value_name = "RELEASE")]
-    kernel: Option<String>,
-    /// The public key whose holder approves upgrades, so that sealed data outlives them
-    #[arg(long, value_name = "FILE")]
-    owner: Option<PathBuf>,
+    #[command(flatten)]
+    contents: ImageOptions,
     /// The owner's private key, to approve upgrades unasked. Whoever reads it can unseal
     #[arg(long, value_name = "FILE")]
     owner_key: Option<PathBuf>,
-    /// Launch even without a TPM, a measured boot or an IOMMU; not for secrets
-    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
-    development: Option<bool>,
-    /// Launch though the machine has these weaknesses: any of reset,suspend,cpu, or none
-    #[arg(long, value_name = "LIST", value_parser = settings::weaknesses)]
-    allow_weakness: Vec<Weaknesses>,
-    /// Instead of an owner: nothing sealed here needs to outlive a change to the boot
-    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
-    disposable_keys: Option<bool>,
+    /// Install this image of `motte image build`, with its settings, and build none here
+    #[arg(long, value_name = "FILE", conflicts_with_all = options::NAMES)]
+    image: Option<PathBuf>,
+    /// Start the image through this shim, such as /usr/lib/shim/shimx64.efi.signed
+    #[arg(long, value_name = "FILE")]
+    shim: Option<PathBuf>,
+    /// Copy the initramfs to the ESP although /boot is encrypted
+    #[arg(long)]
+    unencrypted_initramfs: bool,
     /// Accept other keys this once, though data sealed so far will stay shut
     #[arg(long)]
     new_keys: bool,
@@ -82,18 +76,14 @@ pub struct Options {
     #[arg(long)]
     dry_run: bool,
     /// Remove the boot entry and the settings
-    #[arg(long, conflicts_with_all = ["epc", "modes", "encryption", "kernel", "owner", "owner_key", "development", "allow_weakness", "disposable_keys"])]
+    #[arg(long, conflicts_with_all = options::NAMES, conflicts_with_all = ["owner_key", "image", "shim"])]
     undo: bool,
+    /// Take the entry that release 0.1.0 made without an owner out of GRUB's menu
+    #[arg(long, exclusive = true)]
+    drop_grub_entry: bool,
     /// Run for the package manager, or for the service at boot
     #[arg(long, hide = true, exclusive = true)]
     hook: Option<Hook>,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
-enum Hook {
-    BeforeUpgrade,
-    AfterUpgrade,
-    Boot,
 }
 
 impl Options {
@@ -108,28 +98,26 @@ impl Options {
 
     fn run_locked(&self) -> Result<()> {
         let _lock = (!self.dry_run).then(lock).transpose()?;
-        match (self.hook, ownerless::is_set_up()) {
-            (None, _) if self.undo => self.remove_entry(),
-            (None, _) => self.make_entry(),
-            (Some(Hook::BeforeUpgrade), true) => ownerless::keep().map(drop),
-            (Some(Hook::AfterUpgrade), true) => ownerless::after_upgrade(),
-            (Some(Hook::AfterUpgrade), false) if Path::new(settings::PATH).exists() => {
-                self.make_entry()
-            }
-            (Some(Hook::Boot), true) => ownerless::check_boot(),
-            (Some(Hook::Boot), false) => {
-                keys::note_launch().and_then(|()| keys::keep_running_boot())
-            }
-            (Some(Hook::BeforeUpgrade), false) => keys::keep_running_boot(),
-            (Some(Hook::AfterUpgrade), false) => Ok(()),
+        match self.hook {
+            Some(hook) => hook.run(|| self.make_entry()),
+            None if self.undo => self.remove_entry(),
+            None if self.drop_grub_entry => drop_grub_entry(),
+            None => self.make_entry(),
         }
     }
 
     fn make_entry(&self) -> Result<()> {
-        let settings = self.settings(Settings::load()?)?;
-        let owner = self.owner(&settings)?;
+        let mut settings = self.settings(Settings::load()?)?;
+        let ready_made = self.ready_made(&settings)?;
+        let mut owner = self.contents.named_owner()?;
+        if let Some(Candidate { image, .. }) = &ready_made {
+            settings = settings.with_launch(&image.launch);
+            owner = image::owner_of(image);
+        }
+        settings.check()?;
+        let owner = self.owner(&settings, owner, ready_made.is_some())?;
         require_choices(&settings, owner.is_some())?;
-        let plan = Plan::new(&settings, owner)?;
+        let plan = Plan::new(&settings, owner, ready_made)?;
         output::print(plan.describe(self.hook.is_none()))?;
         let obstacles = plan.obstacles(self.new_keys);
         if self.dry_run {
@@ -144,11 +132,14 @@ impl Options {
         refuse(&obstacles)?;
         // Keys that the next launch will not have are not worth sealing under.
         let accepts_present_keys = self.new_keys && !plan.changes_keys();
-        let boot_changed = plan.carry_out()?;
+        let (image, boot_changed) = plan.carry_out(self.hook.is_none())?;
         if accepts_present_keys {
             keys::accept_present()?;
         }
-        let outcome = owner.map(|owner| approval::obtain(&settings, owner, self.hook.is_some()));
+        if boot_changed && ownerless::is_set_up() {
+            output::print(OLD_ENTRY_STAYS)?;
+        }
+        let outcome = owner.map(|_| approval::obtain(&settings, &image, self.hook.is_some()));
         match outcome
             .transpose()
             .context("the next boot is not approved")?
@@ -166,103 +157,109 @@ impl Options {
     }
 
     fn settings(&self, saved: Option<Settings>) -> Result<Settings> {
-        let saved = saved.or(self.epc.map(Settings::new));
-        let saved = saved.context(
-            "say how much memory enclaves get, as in `motte setup --epc 1G --owner FILE`",
-        )?;
-        let owner_key = self
-            .owner_key
-            .as_ref()
-            .map(std::path::absolute)
-            .transpose()?;
-        // Whoever names an owner wants the keys to last, whatever was said before.
-        let names_owner = self.owner.is_some() || owner_key.is_some();
-        let settings = Settings {
-            epc: self.epc.unwrap_or(saved.epc),
-            modes: if self.modes.is_empty() {
-                saved.modes
-            } else {
-                mode::set(&self.modes)
-            },
-            encryption: self.encryption.unwrap_or(saved.encryption),
-            kernel: self.kernel.clone().unwrap_or(saved.kernel),
-            development: self.development.unwrap_or(saved.development),
-            allowed_weaknesses: match self.allow_weakness.is_empty() {
-                true => saved.allowed_weaknesses,
-                false => self
-                    .allow_weakness
-                    .iter()
-                    .flat_map(|set| set.iter())
-                    .collect(),
-            },
-            disposable_keys: self
-                .disposable_keys
-                .unwrap_or(saved.disposable_keys && !names_owner),
-            owner_key: owner_key.or(saved.owner_key.filter(|_| self.owner.is_none())),
-        };
-        settings.check().map(|()| settings)
+        // A ready-made image brings its own size.
+        let size = self
+            .contents
+            .epc
+            .or(self.image.as_ref().map(|_| Default::default()));
+        let saved = saved.or(size.map(Settings::new)).context(image::NO_SIZE)?;
+        let mut settings = self.contents.apply(saved)?;
+        settings.owner_key = absolute(&self.owner_key)?.or(settings.owner_key);
+        settings.disposable_keys &=
+            self.owner_key.is_none() || self.contents.disposable_keys.is_some();
+        settings.shim = absolute(&self.shim)?.or(settings.shim);
+        settings.image = absolute(&self.image)?.or(settings.image);
+        settings.unencrypted_initramfs |= self.unencrypted_initramfs;
+        // The first release's entry gave its kernel all of the operator's options.
+        if settings.kernel_options.is_none() && grub::has_entry() {
+            let options = Vec::from_iter(MachineOptions::load()?.for_kernel()).join(" ");
+            settings.kernel_options = Some(options).filter(|options| !options.is_empty());
+        }
+        Ok(settings)
     }
 
-    fn owner(&self, settings: &Settings) -> Result<Option<PublicKey>> {
-        let named = self
-            .owner
-            .as_deref()
-            .map(pem::read_public_key)
-            .transpose()?;
+    /// The file that was named earlier may be gone, as from /tmp. The installed one then stays.
+    fn ready_made(&self, settings: &Settings) -> Result<Option<Candidate>> {
+        let read = |path: &PathBuf| match self.image.is_some() || path.exists() {
+            true => Candidate::ready_made(path),
+            false => Candidate::ready_made(&Esp::find()?.path(installed::IMAGE)),
+        };
+        settings.image.as_ref().map(read).transpose()
+    }
+
+    /// `named` comes from `--owner`, or from a ready-made image, where nothing else can change it.
+    fn owner(
+        &self,
+        settings: &Settings,
+        named: Option<PublicKey>,
+        is_final: bool,
+    ) -> Result<Option<PublicKey>> {
         let Some(path) = settings
             .owner_key
             .as_ref()
             .filter(|_| self.owner_key.is_some())
         else {
-            return named.map_or_else(keys::owner, |owner| Ok(Some(owner)));
+            return match named.is_some() || is_final {
+                true => Ok(named),
+                false => keys::owner(),
+            };
         };
         let derived = pem::read_signing_key(path)?.public();
         ensure!(
-            named.is_none_or(|named| named == derived),
-            "--owner and --owner-key are not of one pair"
+            named.map_or(!is_final, |named| named == derived),
+            "--owner-key is not the key of the owner that --owner or the image names"
         );
         Ok(Some(derived))
     }
 
     fn remove_entry(&self) -> Result<()> {
-        let changes = [grub::DEFAULTS, settings::PATH, keys::OWNER]
+        let changes = [settings::PATH, keys::OWNER, machine_options::PATH]
             .map(|path| Change::to(path, None).transpose());
         let changes = changes.into_iter().flatten().collect::<Result<Vec<_>>>()?;
-        let has_image = Path::new(image::FOLDER).exists();
-        if changes.is_empty() && !has_image {
+        let mut text: String = changes.iter().map(Change::describe).collect();
+        if installed::sources().is_some() {
+            text += "remove Motte's image from the ESP, and its entry from the firmware\n";
+        }
+        if grub::has_entry() {
+            text += "take Motte's entry out of GRUB's menu\n";
+        }
+        if text.is_empty() {
             return output::print("Motte is not set up; there is nothing to undo.\n");
         }
-        let files: String = changes.iter().map(Change::describe).collect();
-        output::print(format!(
-            "{files}remove {}\nrun update-grub\n",
-            image::FOLDER
-        ))?;
+        output::print(text)?;
         if self.dry_run {
             return output::print(DRY_RUN);
         }
         let is_disposable = Identity::of_entry().is_some_and(|entry| entry.is_disposable);
-        keys::keep_boot()?;
-        changes::apply(&changes, || grub::update(false))?;
-        if has_image {
-            fs::remove_dir_all(image::FOLDER).context(image::FOLDER)?;
+        let leaves_data = ownerless::is_set_up();
+        keys::keep_boots()?;
+        if grub::has_entry() {
+            grub::remove_entry()?;
         }
+        changes::apply(&changes, installed::remove)?;
         // Otherwise a later setup must notice that it gives other keys.
-        if is_disposable {
+        if is_disposable && !leaves_data {
             keys::start_afresh()?;
         }
         output::print("The next boot is without Motte.\n")
     }
 }
 
+fn drop_grub_entry() -> Result<()> {
+    ensure!(ownerless::is_set_up(), "GRUB's menu has no such entry");
+    ensure!(
+        installed::sources().is_some(),
+        "that is Motte's only entry; run `motte setup` first, or `motte setup --undo`"
+    );
+    ownerless::drop_entry()?;
+    output::print("The entry is out of GRUB's menu.\n")
+}
+
 /// The decisions for which no default is safe.
 fn require_choices(settings: &Settings, has_owner: bool) -> Result<()> {
     let mut missing = Vec::new();
     if !has_owner && !settings.disposable_keys {
-        missing.push(
-            "say what becomes of sealed data when the boot changes: with `--owner FILE` it outlives each \
-             upgrade that the owner approves, and with `--disposable-keys` it is lost"
-                .into(),
-        );
+        missing.push(image::NO_CHOICE_OF_KEYS.into());
     }
     let found = weakness::expected(settings.encryption);
     let verdict = weakness::require_allowed(found, settings.allowed_weaknesses);
@@ -279,6 +276,8 @@ fn refuse(obstacles: &[String]) -> Result<()> {
     Ok(())
 }
 
+const OLD_ENTRY_STAYS: &str = "Motte's former entry stays in GRUB's menu, since only its boot opens what was sealed \
+    so far. To boot it, run `efibootmgr --delete-bootnext` and reboot. `motte setup --drop-grub-entry` removes it.\n";
 const DRY_RUN: &str = "\nThis was a dry run; nothing was changed.\n";
 
 /// One at a time: the package manager runs this command too.

@@ -11,9 +11,12 @@ use motte_common::control::Control;
 use motte_common::files;
 use motte_common::output;
 
-use super::former::FormerBoot;
+use super::former::{Boot, FormerBoot};
 use super::keys::{self, Identity, LAUNCHED};
-use super::{LAUNCH_FAILURE, changes, grub};
+use super::{grub, installed};
+
+/// Where that release's initramfs, and [`check_boot`], leave the reason why there are no enclaves.
+pub const LAUNCH_FAILURE: &str = "/run/motte/launch-failure";
 
 /// What that release's keys depend on.
 const PCRS: [(u32, &str); 6] = [
@@ -27,13 +30,13 @@ const PCRS: [(u32, &str); 6] = [
 /// Their values, one a line, in the copy of the boot.
 const PCR_FILE: &str = "pcrs";
 
-pub const DRIFT: &str = "GRUB's configuration has changed and there is no owner, so Motte's entry gives no enclaves; \
+pub const DRIFT: &str = "GRUB's configuration has changed and there is no owner, so Motte's entry in that menu gives no enclaves; \
     go back with the newest /var/lib/motte/former/*/restore, or run `motte setup --owner FILE --new-keys`";
 const WAY_ON: &str = "To have keys that outlive upgrades, export the sealed data and run \
     `motte setup --owner FILE --new-keys`.";
 
 pub fn is_set_up() -> bool {
-    Identity::of_entry().is_some_and(|entry| entry.owner.is_none() && !entry.is_disposable)
+    Identity::of_grub_entry().is_some_and(|entry| entry.owner.is_none() && !entry.is_disposable)
 }
 
 /// Whether GRUB's configuration differs from the one that the keys come from.
@@ -49,16 +52,16 @@ pub fn keep() -> Result<Option<FormerBoot>> {
     };
     // The first release let the menu change unnoticed. Data may then be sealed under both.
     let present = grub::read_configuration()?;
-    if present != launched && FormerBoot::find(&launched).is_none() {
+    if present != launched && FormerBoot::find(Boot::Grub(&launched)).is_none() {
         if keys::launched_with(&present) {
-            FormerBoot::keep(&launched)?;
+            FormerBoot::keep(Boot::Grub(&launched))?;
             files::write_private(LAUNCHED.as_ref(), &present)?;
             launched = present;
         } else {
-            FormerBoot::keep(&present)?;
+            FormerBoot::keep(Boot::Grub(&present))?;
         }
     }
-    let boot = FormerBoot::keep(&launched)?;
+    let boot = FormerBoot::keep(Boot::Grub(&launched))?;
     if keys::launched_with(&launched) {
         record_pcrs(&boot)?;
     }
@@ -67,21 +70,31 @@ pub fn keep() -> Result<Option<FormerBoot>> {
 
 pub fn after_upgrade() -> Result<()> {
     let boot = keep()?;
-    let Some(boot) = boot.filter(|_| has_drifted()) else {
+    let boot = boot.filter(|_| has_drifted());
+    // The entry would give an old kernel and no enclaves.
+    if boot.is_some() {
+        grub::stop_being_default()?;
+    }
+    if installed::sources().is_some() {
+        return Ok(());
+    }
+    let Some(boot) = boot else {
         return output::print(format!(
             "Motte has no owner, so its boot entry keeps the kernel and the monitor that it has. {WAY_ON}\n"
         ));
     };
-    // The entry would give an old kernel and no enclaves.
-    let defaults = grub::stop_being_default()?;
-    if defaults.is_some() {
-        changes::apply(defaults.as_slice(), || grub::update(false))?;
-    }
     output::print(format!(
         "GRUB's menu has changed and Motte has no owner, so the next boot is without enclaves. \
          To have them and their sealed data, run {} before you reboot. {WAY_ON}\n",
         boot.restore_script().display()
     ))
+}
+
+/// Takes the entry out of the menu. Its copy stays.
+pub fn drop_entry() -> Result<()> {
+    keep()?;
+    grub::remove_entry()?;
+    keys::remove(LAUNCHED.as_ref())
 }
 
 /// Stops the monitor unless this boot is known to have the keys of the last.
@@ -100,7 +113,7 @@ pub fn check_boot() -> Result<()> {
 
 fn compare_boot() -> Result<()> {
     keys::note_launch()?;
-    let former = FormerBoot::find(&fs::read(LAUNCHED).context(LAUNCHED)?);
+    let former = FormerBoot::find(Boot::Grub(&fs::read(LAUNCHED).context(LAUNCHED)?));
     let recorded = former.as_ref().map(|boot| boot.path(PCR_FILE));
     let changed = match recorded.filter(|path| path.exists()) {
         Some(path) => changed_pcrs(&fs::read_to_string(path)?, &pcr_values()),

@@ -1,31 +1,30 @@
 //! Everything that one run of `motte setup` will change, worked out before it changes anything.
 
-use std::fs;
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use motte_abi::attestation::PublicKey;
-use motte_abi::launch::{REGION_ALIGN, Range};
-use motte_common::pem;
+use motte_abi::launch::REGION_ALIGN;
 use motte_common::size::Size;
-use motte_common::{mode, region};
-use motte_footprint::{least_monitor_size, monitor_size};
+use motte_common::{efi, pem};
+use motte_uki::{Image, options};
 
 use super::changes::{self, Change};
-use super::image::{self, Image, Launch};
+use super::image::Candidate;
+use super::installed::Wanted;
 use super::keys::{self, Identity};
-use super::placement::{FIRMWARE_MAP, MemoryMap};
+use super::machine_options::MachineOptions;
 use super::settings::Settings;
-use super::{grub, ownerless};
+use super::{entry, grub, ownerless, placement};
 use crate::doctor;
 
 pub struct Plan {
-    region: Range,
     changes: Vec<Change>,
     /// A dry run shows the rest of the plan even where no image can be made yet.
-    image: Result<Image>,
-    rebuilds: bool,
-    updates_grub: bool,
+    wanted: Result<Wanted>,
+    launch_options: String,
+    /// The image takes the place of the first release's entry, unless keys depend on that.
+    replaces_grub_entry: bool,
     key_change: Option<&'static str>,
     /// Whether that change would shut data that the operator has not called disposable.
     costs_data: bool,
@@ -34,35 +33,39 @@ pub struct Plan {
 }
 
 impl Plan {
-    pub fn new(settings: &Settings, owner: Option<PublicKey>) -> Result<Self> {
+    pub fn new(
+        settings: &Settings,
+        owner: Option<PublicKey>,
+        ready_made: Option<Candidate>,
+    ) -> Result<Self> {
         let advice = doctor::advise_setup(settings.development);
-        let epc = settings.epc.0.next_multiple_of(REGION_ALIGN);
-        let least = least_monitor_size(advice.cpus, advice.address_bits, epc);
-        let size = epc + monitor_size(advice.cpus, epc).max(least);
-        let taken =
-            region::claimed_by_others(&fs::read_to_string("/proc/cmdline")?, grub::INIT_OPTION);
-        let region = MemoryMap::read(FIRMWARE_MAP.as_ref())?.place(size, &taken)?;
-
-        let defaults = Change::to(grub::DEFAULTS, Some(grub::defaults(region).into()))?;
-        let updates_grub = defaults.is_some() || !grub::has_entry().unwrap_or(true);
+        let command_line = match &ready_made {
+            Some(candidate) => candidate.image.boot.command_line.clone(),
+            None => options::command_line(settings.kernel_options.as_deref().unwrap_or_default())?,
+        };
+        let reservation =
+            options::reservation(settings.epc.0.next_multiple_of(REGION_ALIGN), &command_line)?;
+        let reserved = placement::check(&reservation, advice.cpus, advice.address_bits)?;
+        let machine_options = MachineOptions::load()?;
         let changes = [
             settings.change()?,
             Change::to(
                 keys::OWNER,
                 owner.map(|key| pem::public_key_text(&key).into()),
             )?,
-            defaults,
+            machine_options.change()?,
         ];
 
-        let options = launch_options(settings, region, epc, owner.is_some());
-        let image = Image::plan(&settings.kernel, Launch { options, owner });
-        let rebuilds = !image.as_ref().is_ok_and(Image::is_installed);
+        let wanted = (ready_made.map_or_else(|| Candidate::build(settings, owner), Ok))
+            .and_then(check_firmware)
+            .and_then(|candidate| Wanted::new(candidate, settings, &machine_options.line()));
         let new = Identity {
             owner,
             development: settings.development,
             is_disposable: settings.disposable_keys,
+            is_image: true,
         };
-        let boot_changes = rebuilds || updates_grub || ownerless::has_drifted();
+        let boot_changes = wanted.as_ref().map_or(true, Wanted::changes_boot);
         let old = Identity::last();
         let key_change = old.as_ref().and_then(|old| {
             let other_tpm =
@@ -71,65 +74,62 @@ impl Plan {
         });
         let costs_data = !new.is_disposable && old.is_some_and(|old| old.may_have_sealed_data());
 
-        let mut problems = advice.problems;
-        if !Path::new(grub::CONFIGURATION).exists() {
-            problems.push(format!(
-                "there is no {}; `motte setup` supports only GRUB",
-                grub::CONFIGURATION
-            ));
+        let (mut warnings, mut problems) = (
+            [warnings(settings, reserved), advice.warnings].concat(),
+            advice.problems,
+        );
+        match machine_options.compare(&command_line) {
+            Ok(warning) => warnings.extend(warning),
+            Err(problem) => problems.push(problem.to_string()),
         }
         Ok(Self {
-            region,
             changes: changes.into_iter().flatten().collect(),
-            image,
-            rebuilds,
-            updates_grub,
+            wanted,
+            launch_options: settings.launch_options(),
+            replaces_grub_entry: grub::has_entry() && !ownerless::is_set_up(),
             key_change,
             costs_data,
-            warnings: [warnings(settings, region), advice.warnings].concat(),
+            warnings,
             problems,
         })
     }
 
     pub fn describe(&self, with_warnings: bool) -> String {
         let mut text: String = self.changes.iter().map(Change::describe).collect();
-        if self.rebuilds {
+        let wanted = self.wanted.as_ref().ok();
+        if wanted.is_none_or(Wanted::changes_boot) {
             text += &format!(
-                "build Motte's initramfs and copy the kernel into {}\n",
-                image::FOLDER
+                "boot Motte's image from the firmware's entry \"{}\"\n",
+                entry::LABEL
             );
-            if let Ok(image) = &self.image {
-                text += &format!(
-                    "  Linux {}\n  motte launch {}\n",
-                    image.release, image.launch.options
-                );
-            }
+            text.extend(wanted.map(|wanted| {
+                let Image { release, boot, .. } = &wanted.candidate.image;
+                format!("  Linux {release}\n  {}\n", boot.command_line)
+            }));
+            text += &format!("  motte launch {}\n", self.launch_options);
         }
-        if self.updates_grub {
-            text += &format!(
-                "run update-grub, which keeps the entries without Motte and makes Motte's the default\n  {}\n",
-                grub::boot_options(self.region)
-            );
+        if let Some(wanted) = wanted {
+            let paths = wanted
+                .changed_files()
+                .into_iter()
+                .map(|name| wanted.esp.path(name));
+            text.extend(paths.map(|path| format!("write {}\n", path.display())));
         }
+        if self.replaces_grub_entry {
+            text += "take Motte's former entry out of GRUB's menu\n";
+        }
+        let mut warnings = Vec::from_iter(wanted.and_then(|wanted| wanted.candidate.warning()));
         if text.is_empty() {
             text += "Motte's boot entry is up to date.\n";
         } else if with_warnings {
             text += "\n";
-            text.extend(
-                self.warnings
-                    .iter()
-                    .map(|warning| format!("warning: {warning}\n")),
-            );
+            warnings.extend_from_slice(&self.warnings);
         }
-        if let Ok(image) = &self.image
-            && let Some(newer) = &image.passed_over
-        {
-            text += &format!(
-                "warning: Motte's entry boots Linux {}, because the module is not built for {newer}; \
-                 install linux-headers-{newer}, or see `dkms status`\n",
-                image.release
-            );
-        }
+        text.extend(
+            warnings
+                .iter()
+                .map(|warning| format!("warning: {warning}\n")),
+        );
         text
     }
 
@@ -139,64 +139,49 @@ impl Plan {
 
     pub fn obstacles(&self, allows_new_keys: bool) -> Vec<String> {
         let mut obstacles = self.problems.clone();
-        obstacles.extend(self.image.as_ref().err().map(|error| format!("{error:#}")));
+        obstacles.extend(self.wanted.as_ref().err().map(|error| format!("{error:#}")));
         obstacles.extend(self.key_change.filter(|_| self.costs_data && !allows_new_keys).map(|cause| {
             format!("data sealed so far would stay shut, because {cause}; export it, then run `motte setup` with --new-keys")
         }));
         obstacles
     }
 
-    /// Returns whether the next boot is another.
-    pub fn carry_out(self) -> Result<bool> {
-        let image = self.image?;
-        let built = self.rebuilds.then(|| image.build()).transpose()?;
+    /// Returns the installed image, and whether the next boot is another than so far.
+    pub fn carry_out(self, is_attended: bool) -> Result<(Image, bool)> {
+        let wanted = self.wanted?;
+        let changes_boot = wanted.changes_boot();
         keys::keep_running_boot()?;
-        if self.key_change.is_some() {
-            keys::keep_boot()?;
+        if self.key_change.is_some() || self.replaces_grub_entry {
+            keys::keep_boots()?;
         }
-        // GRUB never names files that are not there yet, and a failure keeps those that are.
-        let (first, replacement) = match image::path(image::INITRAMFS).exists() {
-            true => (None, built),
-            false => (built, None),
-        };
-        first.map(image::Built::install).transpose()?;
-        changes::apply(&self.changes, || match self.updates_grub {
-            true => grub::update(true),
-            false => Ok(()),
-        })?;
-        replacement.map(image::Built::install).transpose()?;
+        changes::apply(&self.changes, || wanted.install())?;
         if self.key_change.is_some() {
             keys::start_afresh()?;
         }
-        Ok(self.rebuilds || self.updates_grub)
+        wanted.activate(is_attended)?;
+        if self.replaces_grub_entry {
+            grub::remove_entry()?;
+        }
+        Ok((wanted.candidate.image, changes_boot))
     }
 }
 
-fn launch_options(settings: &Settings, region: Range, epc: u64, has_owner: bool) -> String {
-    let mut options = format!(
-        "--region {}@{:#x} --epc {} --modes {} --encryption {}",
-        Size(region.size),
-        region.start,
-        Size(epc),
-        mode::names(settings.modes).join(","),
-        settings.encryption,
+fn check_firmware(candidate: Candidate) -> Result<Candidate> {
+    ensure!(
+        Path::new(efi::FOLDER).exists(),
+        "Motte's image needs UEFI; turn legacy boot (CSM) off in the firmware's settings"
     );
-    let allowed = settings.allowed_weaknesses;
-    for (applies, option) in [
-        (settings.development, " --development"),
-        (!allowed.is_empty(), &format!(" --allow-weakness {allowed}")),
-        (settings.disposable_keys, " --disposable-keys"),
-        (has_owner, " --owner /motte/owner.pub"),
-    ] {
-        options.extend(applies.then_some(option));
-    }
-    options
+    ensure!(
+        !efi::is_secure_boot_on() || candidate.will_be_signed(),
+        "Secure Boot is on, and the image is not signed; give --secure-boot-key and --secure-boot-certificate, \
+         and --shim if that key is a MOK"
+    );
+    Ok(candidate)
 }
 
-fn warnings(settings: &Settings, region: Range) -> Vec<String> {
+fn warnings(settings: &Settings, reserved: Size) -> Vec<String> {
     let mut warnings = vec![format!(
-        "under Motte, Linux loses {} of memory, KVM, VFIO, DMA translation, sleep and CPU hot-plug",
-        Size(region.size)
+        "under Motte, Linux loses {reserved} of memory, KVM, VFIO, DMA translation, sleep and CPU hot-plug"
     )];
     let mut warn_if = |holds: bool, text: &str| warnings.extend(holds.then(|| text.into()));
     warn_if(
@@ -215,43 +200,4 @@ fn warnings(settings: &Settings, region: Range) -> Vec<String> {
         "root can read the owner's key, and so unseal; for real secrets, keep it on another machine and use --owner",
     );
     warnings
-}
-
-#[cfg(test)]
-mod tests {
-    use clap::Parser;
-
-    use super::*;
-
-    #[test]
-    fn the_launch_gets_the_operators_choices() {
-        let region = Range {
-            start: 4 << 30,
-            size: 48 << 20,
-        };
-        let plain = Settings::new(Size(32 << 20));
-        let lenient = Settings {
-            allowed_weaknesses: crate::settings::weaknesses("cpu,reset").unwrap(),
-            disposable_keys: true,
-            ..plain.clone()
-        };
-        for (settings, has_owner, end) in [
-            (plain, true, "auto --owner /motte/owner.pub"),
-            (
-                lenient,
-                false,
-                "auto --allow-weakness reset,cpu --disposable-keys",
-            ),
-        ] {
-            let options = launch_options(&settings, region, settings.epc.0, has_owner);
-            assert!(options.ends_with(end), "{options}");
-            let words = ["motte-launcher", "launch"]
-                .into_iter()
-                .chain(options.split(' '));
-            assert!(
-                motte_launcher::Command::try_parse_from(words).is_ok(),
-                "{options}"
-            );
-        }
-    }
 }

@@ -64,6 +64,10 @@ impl Program {
         signals: &Signals,
     ) -> Result<Self> {
         let name = format!("{}-{major}", product.name);
+        ensure!(
+            !installation.is_packaged(),
+            "these options need {name}; install that version, or use a checkout of Motte, which fetches it"
+        );
         let folder = installation.emulator(&name);
         if !fs::exists(folder.join("ready"))? {
             eprintln!("motte vm: fetching {name} into {}", folder.display());

@@ -1,14 +1,14 @@
 //! The emulated server's initramfs. The firmware measures it, so the same build and launch
 //! options always give the same bytes.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::fs::{self, File};
-use std::io::{BufWriter, Write};
+use std::fs;
 use std::path::Path;
 
 use anyhow::{Context, Result};
 use motte_common::installation::Installation;
 use motte_common::pem::read_public_key;
+use motte_initramfs::Archive;
+use motte_initramfs::modules::{DEPENDENCIES, Dependencies};
 
 use super::libraries;
 use super::machine::{Emulator, Machine};
@@ -17,9 +17,9 @@ pub const BUSYBOX: &str = "/bin/busybox";
 
 /// QEMU writes the initramfs's size into the kernel before the firmware measures that. With
 /// padding, a small change to the one seldom looks like a change to the other.
-const SIZE_STEP: u64 = 256 << 10;
+const SIZE_STEP: usize = 256 << 10;
 /// For the headers and /etc, so that the launch's options never change the size.
-const SETTINGS_SIZE: u64 = 32 << 10;
+const SETTINGS_SIZE: usize = 32 << 10;
 
 const QEMU_DRIVERS: &[&str] = &[
     "virtio_pci",
@@ -78,93 +78,29 @@ pub fn write(path: &Path, machine: &Machine, installation: &Installation) -> Res
         Emulator::Bochs => ("bochs\n", BOCHS_DRIVERS),
     };
     let modules = machine.kernel_folder.join("modules");
-    let dependencies = fs::read_to_string(modules.join("modules.dep"))?;
+    let dependencies = fs::read_to_string(modules.join(DEPENDENCIES))?;
     let extra = DMA_DRIVERS.iter().filter(|_| machine.options.dma_devices);
     let kvm = OUTER_DRIVERS.iter().filter(|_| machine.is_outer());
     let drivers: Vec<_> = drivers.iter().chain(extra).chain(kvm).copied().collect();
-    let drivers = load_order(&dependencies, &drivers);
+    let drivers = Dependencies::parse(&dependencies).load_order(&drivers);
     for driver in &drivers {
         archive.copy(&format!("lib/modules/{driver}"), &modules.join(driver))?;
     }
     archive.add("etc/drivers", drivers.join("\n") + "\n");
     archive.add("etc/emulator", emulator);
 
-    archive
-        .write(path)
-        .with_context(|| format!("cannot write {}", path.display()))
+    for folder in ["dev", "host", "proc", "sys"] {
+        archive.add_folder(folder);
+    }
+    fs::write(path, padded(&archive)?).with_context(|| format!("cannot write {}", path.display()))
 }
 
-/// The files to load for `drivers`, given modules.dep. A driver that it does not list is built in.
-fn load_order<'a>(dependencies: &'a str, drivers: &[&str]) -> Vec<&'a str> {
-    let mut order = Vec::new();
-    for driver in drivers {
-        let start = format!("{driver}.ko:");
-        let line = dependencies.lines().find(|line| line.starts_with(&start));
-        for file in line.unwrap_or_default().rsplit([':', ' ']) {
-            if !file.is_empty() && !order.contains(&file) {
-                order.push(file);
-            }
-        }
-    }
-    order
-}
-
-#[derive(Default)]
-struct Archive(BTreeMap<String, Vec<u8>>);
-
-impl Archive {
-    fn add(&mut self, name: &str, content: impl Into<Vec<u8>>) {
-        self.0.insert(name.into(), content.into());
-    }
-
-    fn copy(&mut self, name: &str, source: &Path) -> Result<()> {
-        let content =
-            fs::read(source).with_context(|| format!("cannot read {}", source.display()))?;
-        self.add(name, content);
-        Ok(())
-    }
-
-    fn write(&self, path: &Path) -> Result<()> {
-        let mut folders = BTreeSet::from(["dev", "host", "proc", "sys"]);
-        for name in self.0.keys() {
-            folders.extend(name.match_indices('/').map(|(at, _)| &name[..at]));
-        }
-        let folders = folders
-            .into_iter()
-            .map(|name| (name, libc::S_IFDIR, &[][..]));
-        let files = self
-            .0
-            .iter()
-            .map(|(name, content)| (&**name, libc::S_IFREG, &**content));
-
-        let mut output = BufWriter::new(File::create(path)?);
-        for (name, kind, content) in folders.chain(files) {
-            let mut entry = cpio::NewcBuilder::new(name)
-                .mode(kind | 0o755)
-                .write(&mut output, content.len().try_into()?);
-            entry.write_all(content)?;
-            entry.finish()?;
-        }
-        let file = cpio::newc::trailer(output)?.into_inner()?;
-        let programs = self.0.iter().filter(|(name, _)| !name.starts_with("etc/"));
-        let size = programs
-            .map(|(_, content)| content.len() as u64)
-            .sum::<u64>()
-            + SETTINGS_SIZE;
-        Ok(file.set_len(size.max(file.metadata()?.len()).next_multiple_of(SIZE_STEP))?)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn dependencies_load_first_and_once() {
-        let dependencies = "9p.ko: 9pnet.ko netfs.ko\n9pnet.ko: netfs.ko\nnetfs.ko:\n";
-        assert_eq!(
-            load_order(dependencies, &["built_in", "9pnet", "9p"]),
-            ["netfs.ko", "9pnet.ko", "9p.ko"]
-        );
-    }
+fn padded(archive: &Archive) -> Result<Vec<u8>> {
+    let programs = archive
+        .files()
+        .filter(|(name, _)| !name.starts_with("etc/"));
+    let size = programs.map(|(_, content)| content.len()).sum::<usize>() + SETTINGS_SIZE;
+    let mut bytes = archive.to_bytes()?;
+    bytes.resize(size.max(bytes.len()).next_multiple_of(SIZE_STEP), 0);
+    Ok(bytes)
 }

@@ -72,13 +72,13 @@ pub fn cpu_features(vendor: Vendor) -> String {
     format!("{virtualization}{}", hidden.concat())
 }
 
-/// Names `--accel kvm` if it would work, once for each build.
+/// Names `--accel kvm` if it would work, once for each build in a checkout.
 pub fn suggest(installation: &Installation) {
     if probe().is_err() {
         return;
     }
-    let stamp = File::create_new(installation.kvm_suggestion_stamp());
-    if !stamp.is_err_and(|error| error.kind() == ErrorKind::AlreadyExists) {
+    let stamp = installation.kvm_suggestion_stamp().map(File::create_new);
+    if !matches!(stamp, Some(Err(error)) if error.kind() == ErrorKind::AlreadyExists) {
         eprintln!(
             "motte vm: this machine has nested virtualization, so --accel kvm would be much faster"
         );

@@ -85,15 +85,15 @@ impl<'a> Machine<'a> {
             // The generic flavour takes several times as long to boot there.
             Emulator::Bochs => format!("{}-cloud", options.kernel),
         };
-        ensure!(
-            !installation.is_packaged(),
-            "the packages hold no emulated server; run make in a checkout of Motte, and use its build/bin/motte"
-        );
         let kernel_folder = installation.kernel(&kernel);
         ensure!(
             kernel_folder.join("ready").exists(),
-            "there is no kernel in {}; run make",
-            kernel_folder.display()
+            "there is no kernel in {}; {}",
+            kernel_folder.display(),
+            match installation.is_packaged() {
+                true => "the package motte-vm has Linux 6.1, and a checkout of Motte the others",
+                false => "run make",
+            }
         );
         let cpus = options.cpus.unwrap_or(if options.icount { 1 } else { 2 });
         ensure!(

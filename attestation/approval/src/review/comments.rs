@@ -4,14 +4,12 @@
 use std::collections::HashMap;
 
 use motte_abi::sgx::Measurement;
-use motte_verifier::crypto::sha256;
 
 const LONGEST_LABEL: usize = 60;
 
 #[derive(Default)]
 pub struct Comments {
     labels: HashMap<Measurement, String>,
-    texts: HashMap<Measurement, String>,
 }
 
 impl Comments {
@@ -24,9 +22,6 @@ impl Comments {
             if hex::decode_to_slice(digits, &mut digest).is_ok() {
                 let label = harmless(comment.chars().take(LONGEST_LABEL));
                 comments.labels.insert(digest, label);
-            } else {
-                let digest = sha256(&[comment.as_bytes()]);
-                comments.texts.insert(digest, harmless(comment.chars()));
             }
         }
         comments
@@ -36,11 +31,6 @@ impl Comments {
     pub fn label(&self, digest: &Measurement) -> Option<&str> {
         let label = self.labels.get(digest).map(String::as_str);
         label.filter(|label| !label.is_empty())
-    }
-
-    /// The comment that has this digest, and so is what was measured.
-    pub fn text(&self, digest: &Measurement) -> Option<&str> {
-        self.texts.get(digest).map(String::as_str)
     }
 }
 

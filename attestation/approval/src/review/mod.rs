@@ -15,14 +15,13 @@ use motte_abi::attestation::{BOOT_PCRS, SettingsEvent};
 use motte_abi::settings::Mode;
 use motte_abi::sgx::Measurement;
 use motte_abi::weakness::Weaknesses;
-use motte_verifier::boot::BootChain;
+use motte_verifier::boot::{BootChain, FILE_PCR, PROGRAM_PCR};
 use motte_verifier::pcr::Pcr;
 use motte_verifier::policy::LaunchRules;
 
 use crate::Request;
-use crate::grub::commands;
 pub use comments::Comments;
-use trusted::{Event, FILE_PCR, PROGRAM_PCR};
+use trusted::Event;
 pub use trusted::{Part, Trusted};
 
 const AS_REFERENCE: &str = "as in the reference";
@@ -45,15 +44,25 @@ pub struct Review(Vec<Row>);
 
 impl Review {
     pub fn new(request: &Request, comments: &Comments, trusted: &Trusted) -> Self {
+        let image = trusted.image.iter();
+        let image = image.map(|(name, image)| Part::image(name.clone(), image));
+        let parts: Vec<_> = image.chain(trusted.parts.iter().cloned()).collect();
         let against = |reference: Option<&BootChain>| {
             let mut review = Self::default();
             review.launch(request.launch, trusted);
             review.weaknesses(request, trusted);
             review.monitor(request, trusted);
-            review.boot(&request.boot, reference, comments, trusted);
+            review.command_line(trusted);
+            review.boot(&request.boot, reference, comments, &parts);
             review
         };
         let references = trusted.reference.iter().flat_map(|policy| policy.boots());
+        // An image's boot needs nothing of the reference but its firmware, so it may follow any boot.
+        let references = references.flat_map(|reference| {
+            let image = trusted.image.as_ref();
+            let own = image.map(|(_, image)| image.in_place_of(&reference));
+            [reference].into_iter().chain(own)
+        });
         let reviews = references.map(|reference| against(Some(&reference)));
         let closest = reviews.min_by_key(|review| review.rows(Grade::Differs).count());
         closest.unwrap_or_else(|| against(None))
@@ -140,12 +149,19 @@ impl Review {
         self.add(grade, "monitor", text);
     }
 
+    fn command_line(&mut self, trusted: &Trusted) {
+        if let Some((name, image)) = &trusted.image {
+            let text = format!("`{}`, from {name}", image.command_line);
+            self.add(Grade::Checked, "options", text);
+        }
+    }
+
     fn boot(
         &mut self,
         boot: &BootChain,
         reference: Option<&BootChain>,
         comments: &Comments,
-        trusted: &Trusted,
+        parts: &[Part],
     ) {
         for (index, pcr) in BOOT_PCRS.into_iter().enumerate() {
             let asked = &boot.pcrs[index];
@@ -156,15 +172,14 @@ impl Review {
             };
             self.start(pcr, asked, reference);
             let reference = reference.map(|reference| &reference.digests[..]);
-            self.pcr(pcr, &asked.digests, reference, comments, trusted);
+            self.pcr(pcr, &asked.digests, reference, comments, parts);
         }
         let is_booted = |Event { pcr, digest, .. }: &Event| {
             let mut pcrs = BOOT_PCRS.iter().zip(&boot.pcrs);
-            *pcr != commands::PCR
-                && pcrs.any(|(other, all)| other == pcr && all.digests.contains(digest))
+            pcrs.any(|(other, all)| other == pcr && all.digests.contains(digest))
         };
-        for part in &trusted.parts {
-            if !part.events.iter().any(is_booted) {
+        for part in parts {
+            if !part.events.iter().all(is_booted) {
                 let text = format!("{} is not part of it", part.name);
                 self.add(Grade::Differs, "boot", text);
             }
@@ -195,7 +210,7 @@ impl Review {
         digests: &[Measurement],
         reference: Option<&[Measurement]>,
         comments: &Comments,
-        trusted: &Trusted,
+        parts: &[Part],
     ) {
         let subject = format!("PCR {pcr}");
         let other_length = reference.filter(|reference| reference.len() != digests.len());
@@ -219,8 +234,7 @@ impl Review {
                 digest: *digest,
                 is_last: Some(&order[index]) == order.last(),
             };
-            let mut parts = trusted.parts.iter();
-            let part = parts.find(|part| part.events.contains(&event));
+            let part = parts.iter().find(|part| part.events.contains(&event));
             let (grade, source) = match (part, comments.label(digest)) {
                 (Some(part), _) => (Grade::Checked, format!(", from {}", part.name)),
                 _ if is_as_before => (Grade::Checked, format!(", {AS_REFERENCE}")),
@@ -229,19 +243,14 @@ impl Review {
                     label.map_or(String::new(), |label| format!(", said to be \"{label}\"")),
                 ),
             };
-            let text = comments.text(digest).filter(|_| pcr == commands::PCR);
             let is_listed = match grade {
                 Grade::Checked => part.is_some(),
                 Grade::Unchecked => [PROGRAM_PCR, FILE_PCR].contains(&pcr),
                 Grade::Differs => true,
             };
-            match text {
-                Some(text) if grade != Grade::Checked => {
-                    self.add(grade, &subject, format!("`{text}`"))
-                }
-                Some(text) => self.add(grade, &subject, format!("`{text}`{source}")),
-                None if is_listed => self.add(grade, &subject, hex::encode(digest) + &source),
-                None => unlisted += 1,
+            match is_listed {
+                true => self.add(grade, &subject, hex::encode(digest) + &source),
+                false => unlisted += 1,
             }
         }
         if unlisted != 0 {
@@ -301,7 +310,7 @@ fn contents(pcr: u32) -> &'static str {
         0 => "the firmware",
         2 => "devices' firmware",
         PROGRAM_PCR => "EFI programs",
-        commands::PCR => "GRUB's commands",
+        8 => "a boot loader's commands",
         FILE_PCR => "files",
         _ => "the kernel's options",
     }

@@ -1,47 +1,29 @@
-//! The owner's view of a kernel upgrade under GRUB, from an honest server and from a hostile one.
+//! The owner's view of an upgrade of the boot image, from an honest server and from a hostile one.
 
 use motte_abi::weakness::Weakness;
+use motte_verifier::boot::{self, UnifiedImage};
 use motte_verifier::crypto::sha256;
-use motte_verifier::event_log::EventLog;
 use motte_verifier::policy::{EnclaveRules, describe};
 use motte_verifier::{Policy, Quote};
 
 use super::*;
-use crate::grub::prediction::{BootFiles, predict};
 
-const LOG: &[u8] = include_bytes!("../grub/samples/event-log");
-const CONFIGURATION: &str = include_str!("../grub/samples/grub.cfg");
+/// Of a boot in which the firmware started the kernel itself.
 const QUOTE: &[u8] = include_bytes!("../../../verifier/tests/samples/1/quote.bin");
 
-/// The least that counts as an EFI program: headers without a section, and then `content`.
-fn kernel(content: &str) -> Vec<u8> {
-    let mut image = vec![0; 512];
-    let fields: [(usize, &[u8]); 5] = [
-        (0, b"MZ"),
-        (0x3c, &[64]),
-        (64, b"PE"),
-        (88, b"\x0b\x02"),
-        (148, &[0, 2]),
-    ];
-    for (offset, bytes) in fields {
-        image[offset..][..bytes.len()].copy_from_slice(bytes);
-    }
-    [&image, content.as_bytes()].concat()
-}
-
-fn boot_files(release: &str) -> BootFiles {
-    BootFiles {
-        configuration: CONFIGURATION.replace("6.1.0", release).into(),
-        environment: Vec::new(),
-        kernel: kernel(release),
-        initramfs: format!("the initramfs of {release}").into(),
+fn image(release: &str) -> UnifiedImage {
+    UnifiedImage {
+        shim: None,
+        program: sha256(&[b"image", release.as_bytes()]),
+        command_line: "panic=10".into(),
+        initramfs: sha256(&[b"initramfs", release.as_bytes()]),
     }
 }
 
-fn policy(files: &BootFiles) -> String {
+fn policy(image: &UnifiedImage) -> String {
     let mut evidence = Quote::parse(QUOTE).unwrap().evidence;
-    evidence.log = EventLog::parse(LOG).unwrap();
-    predict(&mut evidence.log, files).unwrap();
+    let preamble = boot::preamble(&evidence.log);
+    image.replace_boot(&mut evidence.log, preamble);
     let any = EnclaveRules {
         any: true,
         ..EnclaveRules::default()
@@ -49,17 +31,13 @@ fn policy(files: &BootFiles) -> String {
     describe(&evidence, &any)
 }
 
-/// Reviews `text` for an owner who has approved 6.1 and trusts the files of 6.12, less what `forget` takes.
+/// Reviews `text` for an owner who has approved 6.1 and trusts the image of 6.12, less what `forget` takes.
 fn review(text: &str, forget: impl Fn(&mut Trusted)) -> Review {
-    let files = boot_files("6.12.0");
     let mut trusted = Trusted {
-        reference: Some(Policy::parse(policy(&boot_files("6.1.0")).as_bytes()).unwrap()),
+        reference: Some(Policy::parse(policy(&image("6.1.0")).as_bytes()).unwrap()),
         monitor: None,
-        parts: vec![
-            Part::kernel("vmlinuz".into(), &files.kernel).unwrap(),
-            Part::initramfs("initrd.img".into(), &files.initramfs),
-            Part::grub_file("grub.cfg".into(), &files.configuration),
-        ],
+        image: Some(("motte.efi".into(), image("6.12.0"))),
+        parts: Vec::new(),
         weaknesses: Weaknesses::NONE,
     };
     forget(&mut trusted);
@@ -72,7 +50,7 @@ fn review(text: &str, forget: impl Fn(&mut Trusted)) -> Review {
 }
 
 fn upgrade() -> String {
-    policy(&boot_files("6.12.0"))
+    policy(&image("6.12.0"))
 }
 
 fn differences(review: Review) -> String {
@@ -92,22 +70,35 @@ fn an_honest_upgrade_is_accounted_for() {
 }
 
 #[test]
-fn each_changed_file_must_be_named() {
-    let without = |name: &str| {
-        differences(review(&upgrade(), |trusted| {
-            trusted.parts.retain(|part| part.name != name)
-        }))
+fn the_image_must_be_named() {
+    let review = review(&upgrade(), |trusted| trusted.image = None);
+    assert_eq!(differences(review), "PCR 4, PCR 9");
+}
+
+#[test]
+fn an_image_may_follow_a_boot_loader_and_may_gain_a_shim_that_is_named() {
+    let commands = format!("pcr8 = ['{}']", "66".repeat(32));
+    let through_loader = policy(&image("6.1.0")).replace("pcr8 = []", &commands);
+    assert!(through_loader.contains(&commands));
+    let reference =
+        |trusted: &mut Trusted| trusted.reference = Policy::parse(through_loader.as_bytes()).ok();
+    assert_eq!(review(&upgrade(), reference).grade(), Grade::Checked);
+
+    let with_shim = UnifiedImage {
+        shim: Some([7; 32]),
+        ..image("6.12.0")
     };
-    assert_eq!(without("vmlinuz"), "PCR 9");
-    assert_eq!(without("initrd.img"), "PCR 9");
-    assert_eq!(without("grub.cfg"), "PCR 8, PCR 9");
+    assert_eq!(differences(review(&policy(&with_shim), |_| {})), "PCR 4");
+    let named =
+        |trusted: &mut Trusted| trusted.image = Some(("motte.efi".into(), with_shim.clone()));
+    assert_eq!(review(&policy(&with_shim), named).grade(), Grade::Checked);
 }
 
 #[test]
 fn named_files_alone_leave_the_rest_unchecked() {
     let alone = |trusted: &mut Trusted| trusted.reference = None;
     assert_eq!(review(&upgrade(), alone).grade(), Grade::Unchecked);
-    let older = policy(&boot_files("6.1.0"));
+    let older = policy(&image("6.1.0"));
     assert_eq!(differences(review(&older, alone)), "boot");
 }
 
@@ -116,7 +107,7 @@ fn no_digest_can_be_changed_added_or_left_out() {
     let (text, stranger) = (upgrade(), format!("    \"{}\",", "66".repeat(32)));
     let lines: Vec<_> = text.lines().collect();
     let digests = (0..lines.len()).filter(|&index| lines[index].starts_with("    \""));
-    assert!(digests.clone().count() > 50);
+    assert!(digests.clone().count() >= 8);
     for index in digests {
         let line = lines[index];
         for replacement in [&[&*stranger][..], &[&stranger, line], &[line, line], &[]] {
@@ -128,13 +119,16 @@ fn no_digest_can_be_changed_added_or_left_out() {
 }
 
 #[test]
-fn the_kernel_and_the_initramfs_cannot_change_places() {
-    let files = boot_files("6.12.0");
-    let [kernel, initramfs] =
-        [files.kernel, files.initramfs].map(|file| hex::encode(sha256(&[&file])));
+fn the_command_line_and_the_initramfs_cannot_change_places() {
+    let image = image("6.12.0");
+    let [options, initramfs] = [
+        boot::command_line_digest(&image.command_line),
+        image.initramfs,
+    ]
+    .map(hex::encode);
     let forged = upgrade()
-        .replace(&kernel, "@")
-        .replace(&initramfs, &kernel)
+        .replace(&options, "@")
+        .replace(&initramfs, &options)
         .replace('@', &initramfs);
     assert_eq!(differences(review(&forged, |_| {})), "PCR 9");
 }
@@ -213,19 +207,25 @@ fn a_value_stands_only_for_what_the_reference_has() {
 }
 
 #[test]
-fn a_shell_on_the_command_line_is_shown_and_refused() {
-    let mut files = boot_files("6.12.0");
-    let configuration = String::from_utf8(files.configuration).unwrap();
-    files.configuration = configuration.replace("/motte/init ", "/bin/sh ").into();
-    let line = commands::kernel_command_line(&files.configuration).unwrap();
-    let review = review(&format!("{}# {line}\n", policy(&files)), |_| {});
-    let mut rows = review.rows(Grade::Differs);
-    assert!(rows.any(|row| row.text.contains("rdinit=/bin/sh")));
+fn the_images_command_line_is_shown_and_no_other_passes() {
+    assert!(
+        review(&upgrade(), |_| {})
+            .to_string()
+            .contains("`panic=10`, from motte.efi")
+    );
+    let with_shell = UnifiedImage {
+        command_line: "rdinit=/bin/sh".into(),
+        ..image("6.12.0")
+    };
+    assert_eq!(
+        differences(review(&policy(&with_shell), |_| {})),
+        "PCR 9, boot"
+    );
 }
 
 #[test]
 fn comments_prove_nothing_and_cannot_hide_a_line() {
-    let initramfs = hex::encode(sha256(&[&boot_files("6.12.0").initramfs]));
+    let initramfs = hex::encode(image("6.12.0").initramfs);
     let label = format!("{}\", # \u{202e}\u{9b}2K", "66".repeat(32));
     let forged = upgrade().replace(&format!("{initramfs}\", #"), &label);
     let review = review(&format!("{forged}# \"{initramfs}\"\n"), |_| {});

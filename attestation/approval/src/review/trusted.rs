@@ -3,30 +3,28 @@
 use anyhow::{Context, Result};
 use motte_abi::sgx::Measurement;
 use motte_abi::weakness::Weaknesses;
+use motte_verifier::boot::{self, FILE_PCR, PROGRAM_PCR, UnifiedImage};
 use motte_verifier::crypto::sha256;
-use motte_verifier::{Policy, boot};
-
-use crate::grub::commands;
-
-pub const PROGRAM_PCR: u32 = 4;
-pub const FILE_PCR: u32 = 9;
+use motte_verifier::{Policy, Step};
 
 pub struct Trusted {
     pub reference: Option<Policy>,
     /// The name by which the review shows the image, and its digest.
     pub monitor: Option<(String, Measurement)>,
+    /// Motte's boot image, and its name.
+    pub image: Option<(String, UnifiedImage)>,
     pub parts: Vec<Part>,
     pub weaknesses: Weaknesses,
 }
 
 /// A part of the boot.
+#[derive(Clone)]
 pub struct Part {
     pub(super) name: String,
-    /// Each way in which some boot loader or firmware measures it.
     pub(super) events: Vec<Event>,
 }
 
-#[derive(PartialEq)]
+#[derive(Clone, PartialEq)]
 pub struct Event {
     pub pcr: u32,
     pub digest: Measurement,
@@ -55,24 +53,22 @@ impl Event {
 impl Part {
     pub fn kernel(name: String, image: &[u8]) -> Result<Self> {
         let program = boot::kernel_digest(image).with_context(|| name.clone())?;
-        let events = vec![Event::new(PROGRAM_PCR, program).last(), file(image)];
+        let events = vec![Event::new(PROGRAM_PCR, program).last()];
         Ok(Self { name, events })
     }
 
     pub fn initramfs(name: String, content: &[u8]) -> Self {
-        let events = vec![file(content).last()];
+        let events = vec![Event::new(FILE_PCR, sha256(&[content])).last()];
         Self { name, events }
     }
 
-    /// If the file is GRUB's configuration, the part includes the commands that follow from it.
-    pub fn grub_file(name: String, content: &[u8]) -> Self {
-        let ours = [commands::linux, commands::kernel_command_line].map(|command| command(content));
-        let ours = ours.into_iter().flatten().map(String::into_bytes);
-        let events = ours
-            .chain(commands::definitions(content))
-            .map(|command| Event::new(commands::PCR, sha256(&[&command])))
-            .chain([file(content)])
-            .collect();
+    pub(super) fn image(name: String, image: &UnifiedImage) -> Self {
+        let events = image.events().map(|event| Event {
+            pcr: event.pcr,
+            digest: event.digest,
+            is_last: event.digest == image.program || event.step() == Step::Initramfs,
+        });
+        let events = events.collect();
         Self { name, events }
     }
 
@@ -82,8 +78,4 @@ impl Part {
             events: vec![Event::new(FILE_PCR, boot::command_line_digest(text))],
         }
     }
-}
-
-fn file(content: &[u8]) -> Event {
-    Event::new(FILE_PCR, sha256(&[content]))
 }

@@ -19,7 +19,7 @@ use crate::boot::{BootChain, FIRMWARE_PCRS};
 use crate::error::{Error, Result, ensure};
 use crate::pcr::Pcr;
 use values::{boots, some_words, word, words};
-pub use write::{describe, describe_all, weaknesses_line};
+pub use write::{describe, describe_all, describe_boot, weaknesses_line};
 
 pub const MAX_SIZE: usize = 16 << 20;
 const VERSION: i64 = 1;

@@ -188,12 +188,8 @@ authorities = []
 
 fn boot_tables(all: &[Evidence]) -> String {
     const INTRODUCTION: &str = "\n# Each PCR's value, or the digests that lead to it.";
-    let (firmware_pcrs, later_pcrs) = BOOT_PCRS.split_at(FIRMWARE_PCRS);
-    let entries = |evidence: &Evidence, pcrs: &[u32]| -> String {
-        pcrs.iter()
-            .map(|&pcr| pcr_entry(&evidence.log, pcr))
-            .collect()
-    };
+    let firmware_pcrs = &BOOT_PCRS[..FIRMWARE_PCRS];
+    let entries = |evidence: &Evidence, pcrs: &[u32]| pcr_entries(&evidence.log, pcrs);
     if let [only] = all {
         let entries = entries(only, &BOOT_PCRS) + &pcr7_entry(only);
         return format!(
@@ -207,11 +203,21 @@ fn boot_tables(all: &[Evidence]) -> String {
             pcr7_entry(one)
         )
     });
-    let boots = all
-        .iter()
-        .map(|one| format!("\n[[boot]]\n{}", entries(one, later_pcrs)));
+    let boots = all.iter().map(|one| describe_boot(&one.log));
     let tables = distinct(firmware.chain(boots)).concat();
     format!("{INTRODUCTION} Each boot below is accepted on each firmware.{tables}")
+}
+
+/// The `[[boot]]` of a policy that lists the firmware apart.
+pub fn describe_boot(log: &EventLog) -> String {
+    format!(
+        "\n[[boot]]\n{}",
+        pcr_entries(log, &BOOT_PCRS[FIRMWARE_PCRS..])
+    )
+}
+
+fn pcr_entries(log: &EventLog, pcrs: &[u32]) -> String {
+    pcrs.iter().map(|&pcr| pcr_entry(log, pcr)).collect()
 }
 
 /// Empty if a verifier can look through the digests in this machine's quotes instead.

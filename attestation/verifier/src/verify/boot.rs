@@ -10,7 +10,7 @@ use core::ops::Range;
 use motte_abi::attestation::{BOOT_PCRS, Protection};
 use motte_abi::sgx::Measurement;
 
-use crate::boot::{BootChain, FIRMWARE_PCRS};
+use crate::boot::{BootChain, FIRMWARE_PCRS, PROGRAM_PCR};
 use crate::event_log::{Event, EventLog};
 use crate::firmware::{SECURE_BOOT_PCR, insecure_state};
 use crate::pcr::Pcr;
@@ -100,7 +100,6 @@ fn compare(log: &EventLog, chain: &BootChain) -> Vec<Check> {
 
 /// The step that stands for all that went into a value, of which `folded` is known.
 fn step_of_value(pcr: u32, folded: &[Step]) -> Step {
-    const PROGRAM_PCR: u32 = 4;
     if pcr == PROGRAM_PCR {
         Step::Kernel
     } else if folded.contains(&Step::CommandLine) || folded.contains(&Step::Initramfs) {

@@ -73,22 +73,26 @@ pub struct Facts {
 
 impl Facts {
     pub fn gather() -> Self {
-        let virtualization = if cpuid(0x8000_0001).ecx & 1 << 2 != 0 {
-            Some(Virtualization::Svm)
-        } else {
-            (cpuid(1).ecx & 1 << 5 != 0).then_some(Virtualization::Vmx)
-        };
         let cpuinfo = read("/proc/cpuinfo");
         let flags = cpuinfo.lines().find_map(|line| line.strip_prefix("flags"));
+        let cpu_flags = Vec::from_iter(
+            flags
+                .unwrap_or_default()
+                .split_whitespace()
+                .map(String::from),
+        );
+        let has_flag = |name| cpu_flags.iter().any(|flag| flag == name);
+        // Linux hides the flag where the firmware forbids virtualization, and CPUID does not.
+        let virtualization = if has_flag("svm") || cpuid(0x8000_0001).ecx & 1 << 2 != 0 {
+            Some(Virtualization::Svm)
+        } else {
+            (has_flag("vmx") || cpuid(1).ecx & 1 << 5 != 0).then_some(Virtualization::Vmx)
+        };
         let any_exists = |paths: [&str; 2]| paths.iter().any(|path| Path::new(path).exists());
         Self {
             monitor: monitor(),
             virtualization,
-            cpu_flags: flags
-                .unwrap_or_default()
-                .split_whitespace()
-                .map(Into::into)
-                .collect(),
+            cpu_flags,
             locked_off_in_msr: virtualization.and_then(locked_off).unwrap_or(false),
             kvm_loaded: any_exists([
                 "/sys/module/kvm_amd/initstate",
@@ -96,7 +100,7 @@ impl Facts {
             ]),
             online_cpus: count_cpus(&read("/sys/devices/system/cpu/online")),
             present_cpus: count_cpus(&read("/sys/devices/system/cpu/present")),
-            region: region::choose(&read("/proc/cmdline")),
+            region: region::reserved(),
             has_tpm2: read("/sys/class/tpm/tpm0/tpm_version_major").trim() == "2",
             has_iommu: any_exists([
                 "/sys/firmware/acpi/tables/IVRS",

@@ -44,7 +44,7 @@ pub fn run() -> anyhow::Result<ExitCode> {
             "\nThis machine is ready for `motte launch --allow-weakness {weaknesses}`, but better cure those.\n"
         ),
         _ if problems.is_empty() => "\nThis machine is ready for `motte launch`.\n",
-        _ if facts.boot.launch_failure.is_some() => {
+        _ if facts.boot.launch_failure.is_some() || facts.boot.boot_failure.is_some() => {
             "\nLinux has booted without the monitor. Sealed data is unharmed.\n"
         }
         Monitor::NoModule if problems.iter().all(|problem| problem.is_for_setup) => {

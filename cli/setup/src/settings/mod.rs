@@ -6,11 +6,12 @@ use std::fmt::{self, Display};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
-use motte_abi::launch::{Encryption, REGION_ALIGN};
+use motte_abi::launch::{Config, Encryption, REGION_ALIGN};
 use motte_abi::settings::Mode;
 use motte_abi::weakness::{Weakness, Weaknesses};
 use motte_common::size::Size;
 use motte_common::{files, mode};
+use motte_initramfs::layout::Launch;
 use serde::Deserialize;
 
 use crate::changes::Change;
@@ -29,10 +30,18 @@ pub struct Settings {
     pub modes: u32,
     pub encryption: Encryption,
     pub kernel: String,
+    /// `None` until they are chosen.
+    pub kernel_options: Option<String>,
     pub development: bool,
     pub allowed_weaknesses: Weaknesses,
     pub disposable_keys: bool,
     pub owner_key: Option<PathBuf>,
+    pub secure_boot_key: Option<PathBuf>,
+    pub secure_boot_certificate: Option<PathBuf>,
+    pub shim: Option<PathBuf>,
+    /// An image that was built elsewhere.
+    pub image: Option<PathBuf>,
+    pub unencrypted_initramfs: bool,
 }
 
 /// The file, before its values are checked.
@@ -45,6 +54,7 @@ struct Table {
     modes: Option<Vec<String>>,
     encryption: Option<String>,
     kernel: Option<String>,
+    kernel_options: Option<String>,
     #[serde(default)]
     development: bool,
     #[serde(default)]
@@ -52,6 +62,12 @@ struct Table {
     #[serde(default)]
     disposable_keys: bool,
     owner_key: Option<PathBuf>,
+    secure_boot_key: Option<PathBuf>,
+    secure_boot_certificate: Option<PathBuf>,
+    shim: Option<PathBuf>,
+    image: Option<PathBuf>,
+    #[serde(default)]
+    unencrypted_initramfs: bool,
 }
 
 impl Settings {
@@ -65,7 +81,58 @@ impl Settings {
             allowed_weaknesses: Weaknesses::NONE,
             disposable_keys: false,
             owner_key: None,
+            kernel_options: None,
+            secure_boot_key: None,
+            secure_boot_certificate: None,
+            shim: None,
+            image: None,
+            unencrypted_initramfs: false,
         }
+    }
+
+    /// With the choices that an image has made.
+    pub fn with_launch(self, launch: &Launch) -> Self {
+        Self {
+            epc: Size(launch.epc),
+            modes: launch.config.modes,
+            encryption: Encryption::from_flags(launch.config.flags).unwrap_or(Encryption::Auto),
+            development: launch.config.flags & Config::DEVELOPMENT != 0,
+            allowed_weaknesses: launch.config.allowed_weaknesses,
+            disposable_keys: launch.disposable_keys != 0,
+            ..self
+        }
+    }
+
+    /// As `motte launch` would take them.
+    pub fn launch_options(&self) -> String {
+        let modes = mode::names(self.modes).join(",");
+        let mut options = format!(
+            "--epc {} --modes {modes} --encryption {}",
+            self.epc, self.encryption
+        );
+        let allowed = self.allowed_weaknesses;
+        for (applies, option) in [
+            (self.development, " --development"),
+            (!allowed.is_empty(), &format!(" --allow-weakness {allowed}")),
+            (self.disposable_keys, " --disposable-keys"),
+        ] {
+            options.extend(applies.then_some(option));
+        }
+        options
+    }
+
+    /// Each that is set, by its key.
+    fn paths(&self) -> impl Iterator<Item = (&str, &PathBuf)> {
+        let paths = [
+            ("owner-key", &self.owner_key),
+            ("secure-boot-key", &self.secure_boot_key),
+            ("secure-boot-certificate", &self.secure_boot_certificate),
+            ("shim", &self.shim),
+            ("image", &self.image),
+        ];
+        paths
+            .into_iter()
+            .filter_map(|(key, path)| Some((key, path.as_ref()?)))
     }
 
     pub fn load() -> Result<Option<Self>> {
@@ -118,6 +185,12 @@ impl Settings {
             allowed_weaknesses: weaknesses.into_iter().collect(),
             disposable_keys: table.disposable_keys,
             owner_key: table.owner_key,
+            kernel_options: table.kernel_options,
+            secure_boot_key: table.secure_boot_key,
+            secure_boot_certificate: table.secure_boot_certificate,
+            shim: table.shim,
+            image: table.image,
+            unencrypted_initramfs: table.unencrypted_initramfs,
         };
         settings.check().map(|()| settings)
     }
@@ -137,13 +210,23 @@ impl Settings {
             "'{}' is not a kernel's release, as `uname -r` prints it",
             self.kernel
         );
-        if let Some(path) = &self.owner_key {
+        let options = self.kernel_options.as_deref().unwrap_or_default();
+        ensure!(
+            !options.contains(char::is_control),
+            "kernel-options must be one line"
+        );
+        motte_uki::options::command_line(options)?;
+        ensure!(
+            self.secure_boot_key.is_some() == self.secure_boot_certificate.is_some(),
+            "secure-boot-key and secure-boot-certificate go together"
+        );
+        for (key, path) in self.paths() {
             let fits = |text: &str| {
                 !text.contains(|c: char| c.is_control() || c == char::REPLACEMENT_CHARACTER)
             };
             ensure!(
                 path.is_absolute() && path.to_str().is_some_and(fits),
-                "the path of the owner's key must be absolute, in UTF-8, and free of control characters"
+                "the path of {key} must be absolute, in UTF-8, and free of control characters"
             );
         }
         Ok(())
@@ -168,10 +251,14 @@ impl Display for Settings {
             array(self.allowed_weaknesses.iter())
         )?;
         writeln!(f, "disposable-keys = {}", self.disposable_keys)?;
-        match &self.owner_key {
-            Some(path) => writeln!(f, "owner-key = {}", string(path.display())),
-            None => Ok(()),
+        if let Some(options) = &self.kernel_options {
+            writeln!(f, "kernel-options = {}", string(options))?;
         }
+        if self.unencrypted_initramfs {
+            writeln!(f, "unencrypted-initramfs = true")?;
+        }
+        self.paths()
+            .try_for_each(|(key, path)| writeln!(f, "{key} = {}", string(path.display())))
     }
 }
 
@@ -321,6 +408,8 @@ version = 3
             ("epc = '1G'\nmodes = []", "no mode"),
             ("epc = '1G'\ndevelopment = 'maybe'", "expected a boolean"),
             ("epc = '1G'\nkernel = '../x'", "not a kernel's release"),
+            ("epc = '1G'\nkernel-options = 'root=/dev/sda'", "unmeasured"),
+            ("epc = '1G'\nsecure-boot-key = '/key'", "go together"),
             ("epc = '1G'\nowner-key = 'key.pem'", "must be absolute"),
         ];
         let toml = toml.map(|(text, complaint)| (format!("version = 3\n{text}"), complaint));

@@ -53,7 +53,7 @@ pub fn gather(
         plan.add(path, true)?;
     }
     for path in [
-        installation.programs(),
+        installation.program(),
         &installation.monitor(),
         &installation.module(&machine.kernel),
     ] {

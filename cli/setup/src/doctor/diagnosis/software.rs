@@ -20,11 +20,9 @@ pub const DEV_NOEXEC: &str =
     "/dev is mounted noexec, so no enclave's code can be mapped; run `mount -o remount,exec /dev`";
 pub const NO_UEFI: &str = "the machine did not boot through UEFI, so only a development launch is possible; \
     turn legacy boot (CSM) off in the firmware's settings";
-pub const UNMEASURED_GRUB: &str = "GRUB does not measure what it boots, so only a development launch is possible; \
-    install grub-efi-amd64-signed and shim-signed, run grub-install, and reboot";
 const NO_HEADERS: &str = "the kernel's headers are missing, so DKMS cannot build the module; install linux-headers-amd64";
-pub const SECURE_BOOT: &str = "Secure Boot is on, so Linux loads only signed modules; \
-    enrol DKMS's key with `mokutil --import /var/lib/dkms/mok.pub`, and confirm it at the next boot";
+pub const SECURE_BOOT: &str = "Secure Boot is on, so Motte's image must be signed; \
+    see --secure-boot-key and --shim in `motte setup --help`";
 
 impl Findings {
     pub fn kernel(&mut self, facts: &Facts) {
@@ -50,14 +48,14 @@ impl Findings {
 
     pub fn boot(&mut self, facts: &Facts) {
         let boot = &facts.boot;
-        match (boot.is_uefi, boot.grub_measures) {
-            (false, _) => self.add(Grade::Warning, NO_UEFI),
-            (true, Some(false)) => self.add(Grade::Warning, UNMEASURED_GRUB),
-            (true, Some(true)) => self.add(
-                Grade::Fine,
-                "the machine boots through UEFI, and GRUB measures",
-            ),
-            (true, None) => self.add(Grade::Fine, "the machine boots through UEFI"),
+        match boot.is_uefi {
+            true => self.add(Grade::Fine, "the machine boots through UEFI"),
+            false => self.add(Grade::Warning, NO_UEFI),
+        }
+        let is_running = matches!(facts.monitor, Monitor::Running { .. });
+        if let Some(failure) = boot.boot_failure.as_ref().filter(|_| !is_running) {
+            let text = format!("the boot through Motte's image failed: {failure}");
+            self.for_setup(|this| this.add(Grade::Problem, text));
         }
         if let Some(failure) = &boot.launch_failure {
             self.for_setup(|this| {
@@ -66,15 +64,11 @@ impl Findings {
                     format!("the launch at boot failed: {failure}"),
                 )
             });
-        } else if !matches!(facts.monitor, Monitor::Running { .. }) && boot.launch_pcr_is_used {
+        } else if !is_running && boot.launch_pcr_is_used {
             self.for_setup(|this| this.add(Grade::Warning, launch_error(LaunchError::PcrUsed)));
         }
         self.add_if(facts.dev_is_noexec, Grade::Problem, DEV_NOEXEC);
         self.add_if(boot.keys_have_drifted, Grade::Note, DRIFT);
-        if let Some(path) = &boot.changed_source {
-            let text = format!("Motte's boot entry is older than {path}; run `motte setup`");
-            self.for_setup(|this| this.add(Grade::Note, text));
-        }
     }
 
     pub fn memory(&mut self, facts: &Facts) {

@@ -50,7 +50,6 @@ fn server(virtualization: Virtualization) -> Facts {
         dev_is_noexec: false,
         boot: Boot {
             is_uefi: true,
-            grub_measures: Some(true),
             has_headers: true,
             ..Boot::default()
         },
@@ -184,9 +183,9 @@ fn the_boot_and_the_kernel_are_judged() {
     use Grade::{Note, Problem, Warning};
     expect(
         Svm,
-        |facts| facts.boot.changed_source = Some("/boot/initrd".into()),
-        Note,
-        "Motte's boot entry is older than /boot/initrd; run `motte setup`",
+        |facts| facts.boot.boot_failure = Some("a cause; a fix".into()),
+        Problem,
+        "the boot through Motte's image failed: a cause; a fix",
     );
     expect(Svm, |facts| facts.kernel = (5, 15), Problem, OLD_KERNEL);
     expect(
@@ -215,12 +214,6 @@ fn the_boot_and_the_kernel_are_judged() {
         launch_error(LaunchError::TpmNoSha256),
     );
     expect(Svm, |facts| facts.boot.is_uefi = false, Warning, NO_UEFI);
-    expect(
-        Svm,
-        |facts| facts.boot.grub_measures = Some(false),
-        Warning,
-        UNMEASURED_GRUB,
-    );
     expect(
         Svm,
         |facts| facts.boot.launch_pcr_is_used = true,
