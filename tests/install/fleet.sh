@@ -149,12 +149,14 @@ stage_b_setup() {
 
 stage_a_launch() {
     try 0 motte doctor
-    try 0 as_user 'motte self-test'
+    try 0 as_user 'motte self-test && motte status'
     expect_output production
     try 1 su - bob -c '/usr/lib/motte/self-test/app /usr/lib/motte/self-test/enclave.signed.so calls'
     expect_status 0 grep root=UUID /proc/cmdline
-    # Linux refuses this if every /proc has a file covered.
-    try 0 as_user 'unshare --map-root-user --fork --pid --mount-proc true'
+    rootless='unshare --map-root-user --fork --pid --mount-proc true'
+    try 0 as_user "$rootless"
+    systemctl stop run-motte-proc.mount
+    try 1 as_user "$rootless"
     seal_and_upgrade
     approve --reference last-boot.toml --image $esp/motte.efi
 }

@@ -60,7 +60,8 @@ stage_packages() {
     for package in "$debs"/*.deb; do
         dpkg-deb --extract "$package" deb
     done
-    expect_status 0 env -i PATH=/usr/sbin:/usr/bin HOME="$1" deb/usr/bin/motte vm --cpus 1 -- motte self-test
+    expect_status 0 env -i PATH=/usr/sbin:/usr/bin HOME="$1" deb/usr/bin/motte vm --cpus 1 -- \
+        sh -c 'motte self-test && motte status'
     expect_output production
 
     mkdir rpm

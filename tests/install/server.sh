@@ -22,7 +22,7 @@ expect_no_failed_unit() {
 # expect_boot image|ordinary
 expect_boot() {
     kind=ordinary
-    ! efibootmgr | grep -q "^Boot$(efibootmgr | sed -n 's/^BootCurrent: //p')\* Linux under Motte" || kind=image
+    [ -z "$(find /sys/firmware/efi/efivars -name 'MotteRegion-*')" ] || kind=image
     expect_equal "the kind of boot" $kind "$1"
 }
 

@@ -4,6 +4,7 @@ mod support;
 
 use motte_abi::launch::Config;
 use motte_abi::weakness::{Weakness, Weaknesses};
+use motte_verifier::boot::{self, BootChain, UnifiedImage};
 use motte_verifier::certificate::Certificate;
 use motte_verifier::crypto::{SigningKey, replay, sha256};
 use motte_verifier::event_log::EventLog;
@@ -218,4 +219,74 @@ fn a_weakness_must_be_named_and_the_verdict_has_the_line() {
         failures(&machine.quote(&boot("")), &lenient),
         [Step::Weaknesses]
     );
+}
+
+#[test]
+fn an_images_boot_follows_from_any_boot_on_the_same_firmware() {
+    const APPLICATION: u32 = 0x8000_0003;
+    let action = |text: &str| event(4, EV_EFI_ACTION, text.as_bytes());
+    let (calling, separator) = (
+        action("Calling EFI Application from Boot Option"),
+        event(4, EV_SEPARATOR, &[0; 4]),
+    );
+    let image = UnifiedImage {
+        shim: Some(sha256(&[b"shim"])),
+        program: sha256(&[b"image"]),
+        command_line: "quiet".into(),
+        initramfs: sha256(&[b"initramfs"]),
+    };
+    let own = [
+        event(4, APPLICATION, b"shim"),
+        event(4, APPLICATION, b"image"),
+        event(9, 6, b"q\0u\0i\0e\0t\0\0\0"),
+        event(9, 6, b"initramfs"),
+    ];
+    let through_grub = [
+        event(4, APPLICATION, b"GRUB"),
+        event(8, EV_IPL, b"linux"),
+        event(9, EV_IPL, b"grub.cfg"),
+        event(12, EV_IPL, b"quiet"),
+    ];
+    let failed_attempt = [
+        event(4, APPLICATION, b"iPXE"),
+        action("Returning from EFI Application from Boot Option"),
+        calling.clone(),
+    ];
+    let machine = Machine::default();
+    for (preamble, is_standard) in [
+        (vec![calling.clone(), separator.clone()], true),
+        (vec![separator.clone()], false),
+        (
+            vec![
+                event(4, APPLICATION, b"System Services"),
+                calling,
+                separator,
+            ],
+            false,
+        ),
+    ] {
+        let boot = |parts: &[&[Vec<u8>]]| {
+            [&[event(0, 8, b"firmware")], &preamble[..], &parts.concat()].concat()
+        };
+        let next = machine.quote(&boot(&[&own]));
+        let expected = BootChain::of(&Quote::parse(&next).unwrap().evidence.log).pcr_values();
+        let (full_log, quote) = (
+            log(&boot(&[&failed_attempt, &through_grub])),
+            machine.quote(&boot(&[&through_grub])),
+        );
+        let full_log = EventLog::parse(&full_log).unwrap();
+        assert_eq!(
+            image.in_place_of(&BootChain::of(&full_log)).pcr_values(),
+            expected
+        );
+        for mut known in [full_log, Quote::parse(&quote).unwrap().evidence.log] {
+            let preamble = boot::preamble(&known);
+            image.replace_boot(&mut known, preamble);
+            assert_eq!(BootChain::of(&known).pcr_values(), expected);
+        }
+        assert_eq!(
+            image.standard_log().pcr(4).value() == expected[2],
+            is_standard
+        );
+    }
 }

@@ -1,6 +1,6 @@
 //! How much memory the monitor needs beside the EPC. The monitor has no allocator: it takes all
-//! its frames at the launch, from the start of the reserved region. The setup reserves that region
-//! a boot earlier, so both sides size it by this model.
+//! its frames at the launch, from the start of the reserved region. The boot image's stub reserves that
+//! region, so both sides size it by this model.
 
 #![no_std]
 #![forbid(unsafe_code)]
