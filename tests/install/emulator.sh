@@ -5,9 +5,14 @@
 # shellcheck disable=SC2054 # the commas are QEMU's
 hardware() {
     case $1 in
-    # B has all its memory below 4 GiB, and another controller.
-    b-*) hardware=(-m 1280M -device virtio-scsi-pci,addr=4 -device scsi-hd,drive=disk,bootindex=1) ;;
-    *) hardware=(-m 1536M -machine max-ram-below-4g=1G -device virtio-blk-pci,drive=disk,addr=4,bootindex=1) ;;
+    b-*) hardware=(-device virtio-scsi-pci,addr=4 -device scsi-hd,drive=disk,bootindex=1) ;;
+    *) hardware=(-device virtio-blk-pci,drive=disk,addr=4,bootindex=1) ;;
+    esac
+    case $1 in
+    a-small) hardware+=(-m 512M) ;;
+    # No RAM lies above 4 GiB. OVMF's own measurement follows the RAM's size, so this needs disposable keys.
+    ownerless-image) hardware+=(-m 1280M) ;;
+    *) hardware+=(-m 1536M -machine max-ram-below-4g=1G) ;;
     esac
     # A disk that Linux finds first, and a USB stick that the firmware would boot first.
     [[ $1 != ?-upgraded ]] || hardware+=(

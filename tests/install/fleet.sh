@@ -62,7 +62,7 @@ seal_and_upgrade() {
     # Whatever systemd's stub would take from the ESP or from its entry, and another entry.
     mkdir -p $esp/motte.efi.extra.d /boot/efi/loader/credentials
     for file in $esp/motte.efi.extra.d/a.raw $esp/motte.efi.extra.d/a.cred /boot/efi/loader/credentials/a.cred; do
-        cp /etc/fstab $file
+        cp /etc/fstab "$file"
     done
     disk=/dev/$(lsblk --noheadings --output PKNAME "$(findmnt --noheadings --output SOURCE /boot/efi)")
     efibootmgr --quiet --create --disk "$disk" --label Other --loader '\EFI\BOOT\BOOTX64.EFI'
@@ -94,15 +94,22 @@ try_services() {
     expect_output sgx_create_enclave
 }
 
+# new_key NAME: makes NAME.key, and its certificate as NAME.pem, NAME.der and NAME.list.
+new_key() {
+    openssl req -x509 -newkey rsa:2048 -nodes -subj "/CN=$1" -keyout "$1.key" -out "$1.pem" 2>/dev/null
+    list_certificate "$1"
+}
+
+list_certificate() {
+    openssl x509 -in "$1.pem" -outform DER -out "$1.der"
+    sbsiglist --owner "$(cat /proc/sys/kernel/random/uuid)" --type x509 --output "$1.list" "$1.der"
+}
+
 # The firmware then trusts the operator, and the authority that signed Debian's shim.
 turn_secure_boot_on() {
-    guid=$(cat /proc/sys/kernel/random/uuid)
     sbattach --detach shim.p7 /usr/lib/shim/shimx64.efi.signed
     openssl pkcs7 -inform DER -in shim.p7 -print_certs | tac | sed '/BEGIN CERT/q' | tac >vendor.pem
-    for name in operator vendor; do
-        openssl x509 -in $name.pem -outform DER -out $name.der
-        sbsiglist --owner "$guid" --type x509 --output $name.list $name.der
-    done
+    list_certificate vendor
     cat operator.list vendor.list >db.list
     for variable in db:db.list:d719b2cb-3d3a-4596-a3bc-dad00e67656f \
         KEK:operator.list:8be4df61-93ca-11d2-aa0d-00e098032b8c PK:operator.list:8be4df61-93ca-11d2-aa0d-00e098032b8c; do
@@ -172,7 +179,7 @@ stage_a_upgraded() {
     expect_data
     try_services
     expect_status 1 grep kvm_amd /proc/modules
-    openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=operator -keyout operator.key -out operator.pem 2>/dev/null
+    new_key operator
     try 0 motte setup --secure-boot-key operator.key --secure-boot-certificate operator.pem
     approve --reference last-boot.toml --image $esp/motte.efi
     turn_secure_boot_on
@@ -188,7 +195,10 @@ stage_b_upgraded() {
 
 stage_a_secure() {
     expect_secure_boot
-    try 0 motte setup --shim /usr/lib/shim/shimx64.efi.signed
+    new_key mok
+    { printf '\7\0\0\0' && cat mok.list; } >variable
+    dd if=variable of=/sys/firmware/efi/efivars/MokList-605dab50-e046-4300-abb6-3dd810dd8b23 bs=64K status=none
+    try 0 motte setup --shim /usr/lib/shim/shimx64.efi.signed --secure-boot-key mok.key --secure-boot-certificate mok.der
     approve --reference last-boot.toml --image $esp/motte.efi --shim /usr/lib/shim/shimx64.efi.signed
 }
 
@@ -224,4 +234,10 @@ stage_b_fallback() {
     expect_boot ordinary
     try 1 motte doctor
     expect_output "boot through Motte's image failed: the system did not come up"
+}
+
+stage_a_small() {
+    expect_boot ordinary
+    try 1 motte doctor
+    expect_output "boot through Motte's image failed: the EPC would leave Linux too little RAM"
 }

@@ -45,7 +45,7 @@ stage_owned_upgrade() {
     # A server without a weakness needs no such line.
     echo "allow-weakness = reset,suspend,cpu" >>/etc/motte/setup.conf
     configure_upgrade
-    expect_output "approval of the next boot is in the TPM" "former/1/restore"
+    expect_output "approval of the next boot is in the TPM" "former/./restore"
     expect_status 1 grep -E 'memmap|id .motte' /boot/grub/grub.cfg
     [ ! -e /boot/motte ] || fail "GRUB's entry is still there"
 }

@@ -27,7 +27,7 @@ work=$build/install-test/$debian debs=$build/deb
 declare -A needs=(
     [base]="" [owner]="" [packages]=""
     [a-disk]="base owner" [a-setup]=a-disk [a-launch]=a-setup [a-upgraded]=a-launch
-    [a-secure]=a-upgraded [a-shim]=a-secure [a-fallback]=a-shim
+    [a-secure]=a-upgraded [a-shim]=a-secure [a-fallback]=a-shim [a-small]=a-setup
     [b-disk]=a-disk [b-setup]="b-disk a-setup" [b-launch]="b-setup a-launch" [b-upgraded]="b-launch a-upgraded"
     [b-refused]=b-upgraded [b-fallback]=b-refused
     [released-disk]=base [released]=released-disk
@@ -36,7 +36,7 @@ declare -A needs=(
     [ownerless-entry]=ownerless-image [way-back]=ownerless-entry
 )
 # What they need of the first release does not change, and so is kept from run to run.
-default_stages=(a-{disk,setup,launch,upgraded,secure,shim,fallback} b-{disk,setup,launch,upgraded,refused,fallback})
+default_stages=(a-{disk,setup,launch,upgraded,secure,shim,fallback,small} b-{disk,setup,launch,upgraded,refused,fallback})
 [[ $debian != 12 ]] || default_stages+=(owned-{upgrade,image} ownerless-{upgrade,image,entry} way-back packages)
 
 # inputs STAGE: sets $files to tar's arguments for what that stage needs beside the scripts.

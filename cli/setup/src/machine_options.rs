@@ -84,10 +84,13 @@ fn is_for_programs(option: &str) -> bool {
 }
 
 fn parse(text: &str) -> Vec<String> {
-    let lines = text
-        .lines()
-        .filter(|line| !line.trim_start().starts_with('#'));
-    lines.flat_map(words).map(Into::into).collect()
+    // Text that was pasted from a web page may have other spaces.
+    let text = text.replace(|c: char| c.is_whitespace() && !c.is_ascii(), " ");
+    let options = |line| words(line).take_while(|word| !word.starts_with('#'));
+    text.split(['\n', '\r'])
+        .flat_map(options)
+        .map(Into::into)
+        .collect()
 }
 
 /// Without what the boot loader or Motte has added.
@@ -143,7 +146,7 @@ mod tests {
 
     #[test]
     fn the_file_may_have_comments_and_any_line_ends() {
-        let words = parse("# mine\r\nroot=UUID=1  ro\r\n\r\n\t# too\n a=\"b c\"");
+        let words = parse("# mine\rroot=UUID=1\u{a0} ro # here\r\n\r\n\t# too\n a=\"b c\"");
         assert_eq!(options(words).line(), "root=UUID=1 ro a=\"b c\"");
     }
 }

@@ -70,24 +70,29 @@ pub fn keep() -> Result<Option<FormerBoot>> {
 
 pub fn after_upgrade() -> Result<()> {
     let boot = keep()?;
-    let boot = boot.filter(|_| has_drifted());
-    // The entry would give an old kernel and no enclaves.
-    if boot.is_some() {
-        grub::stop_being_default()?;
-    }
-    if installed::sources().is_some() {
-        return Ok(());
-    }
-    let Some(boot) = boot else {
-        return output::print(format!(
-            "Motte has no owner, so its boot entry keeps the kernel and the monitor that it has. {WAY_ON}\n"
-        ));
+    let has_image = installed::sources().is_some();
+    let Some(boot) = boot.filter(|_| has_drifted()) else {
+        return match has_image {
+            true => Ok(()),
+            false => output::print(format!(
+                "Motte has no owner, so its boot entry keeps the kernel and the monitor that it has. {WAY_ON}\n"
+            )),
+        };
     };
-    output::print(format!(
-        "GRUB's menu has changed and Motte has no owner, so the next boot is without enclaves. \
-         To have them and their sealed data, run {} before you reboot. {WAY_ON}\n",
-        boot.restore_script().display()
-    ))
+    // The entry would give an old kernel and no enclaves.
+    grub::stop_being_default()?;
+    let restore = boot.restore_script();
+    output::print(match has_image {
+        true => format!(
+            "GRUB's menu has changed, so Motte's former entry opens its sealed data only after {}.\n",
+            restore.display()
+        ),
+        false => format!(
+            "GRUB's menu has changed and Motte has no owner, so the next boot is without enclaves. \
+             To have them and their sealed data, run {} before you reboot. {WAY_ON}\n",
+            restore.display()
+        ),
+    })
 }
 
 /// Takes the entry out of the menu. Its copy stays.

@@ -143,11 +143,26 @@ impl Settings {
     /// What makes the file hold these settings. The operator's comments and layout stay until a
     /// setting changes, also when the file is converted to TOML.
     pub fn change(&self) -> Result<Option<Change>> {
-        let content = match read()? {
-            Some(bytes) if Self::parse(&bytes)? == *self => migration::to_toml(&bytes)?,
-            _ => self.to_string().into(),
-        };
+        let content = read()?.map(|bytes| self.kept_in(&bytes)).transpose()?;
+        let content = content.flatten().unwrap_or_else(|| self.to_string().into());
         Change::to(PATH, Some(content))
+    }
+
+    /// The file as TOML, if it has these settings. It may lack the kernel's options, which the first
+    /// release took from GRUB's settings.
+    fn kept_in(&self, bytes: &[u8]) -> Result<Option<Vec<u8>>> {
+        let (mut saved, mut toml) = (Self::parse(bytes)?, migration::to_toml(bytes)?);
+        if let (None, Some(options)) = (&saved.kernel_options, &self.kernel_options) {
+            let text = encoding_rs::UTF_8.decode(&toml).0;
+            toml = format!(
+                "{}\nkernel-options = {}\n",
+                text.trim_end(),
+                string(options)
+            )
+            .into();
+            saved.kernel_options = Some(options.clone());
+        }
+        Ok((saved == *self).then_some(toml))
     }
 
     fn parse(bytes: &[u8]) -> Result<Self> {
@@ -387,6 +402,18 @@ version = 3
             assert_eq!(Settings::parse(&converted).unwrap(), expected);
             assert_eq!(migration::to_toml(&converted).unwrap(), converted);
         }
+    }
+
+    #[test]
+    fn the_kernels_options_are_added_and_comments_stay() {
+        let settings = Settings {
+            kernel_options: Some("a=\"b c\"".into()),
+            ..Settings::new(Size(32 << 20))
+        };
+        let toml = settings.kept_in(b"# mine\nepc = 32M").unwrap().unwrap();
+        assert!(toml.starts_with(b"# mine\n"));
+        assert_eq!(Settings::parse(&toml).unwrap(), settings);
+        assert_eq!(settings.kept_in(b"epc = 64M").unwrap(), None);
     }
 
     #[test]
