@@ -29,5 +29,5 @@ pub use caller::{Caller, Identity, identify_senders_with};
 pub use interfaces::list_ipv6_addresses;
 pub use ip::publish;
 pub use message::{ControlMessage, Incoming, MessageFlags, Outgoing};
-pub use protocol::Type;
+use protocol::Type;
 pub use socket::Socket;

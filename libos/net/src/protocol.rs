@@ -114,7 +114,7 @@ pub trait Protocol: Any {
     }
 
     /// The connection, and its peer's address.
-    fn accept(&self) -> Result<(Rc<dyn Protocol>, Vec<u8>)> {
+    fn accept(&self, _may_wait: bool) -> Result<(Rc<dyn Protocol>, Vec<u8>)> {
         Err(Errno::EOPNOTSUPP)
     }
 

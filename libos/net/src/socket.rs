@@ -86,10 +86,6 @@ impl Socket {
         self.0.common().family.get()
     }
 
-    pub fn kind(&self) -> Type {
-        self.0.common().kind
-    }
-
     pub fn bind(&self, address: &[u8], caller: &dyn Caller) -> Result {
         self.0.bind(address, caller)
     }
@@ -99,9 +95,9 @@ impl Socket {
     }
 
     /// The connection, and its peer's address.
-    pub fn accept(&self) -> Result<(Self, Vec<u8>)> {
+    pub fn accept(&self, may_wait: bool) -> Result<(Self, Vec<u8>)> {
         self.0
-            .accept()
+            .accept(may_wait)
             .map(|(connection, peer)| (Self(connection), peer))
     }
 
@@ -169,6 +165,10 @@ impl File for Socket {
     fn write(&self, _open: &OpenFile, _offset: u64, buffer: &mut Buffer) -> Result {
         self.0
             .send(buffer, MessageFlags::empty(), &Outgoing::default(), None)
+    }
+
+    fn raises_sigpipe(&self) -> bool {
+        self.0.common().kind == Type::Stream
     }
 
     fn poll(&self) -> Events {

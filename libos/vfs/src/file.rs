@@ -69,9 +69,14 @@ pub trait File: Any {
         Err(Errno::EINVAL)
     }
 
-    /// EAGAIN means that the rest does not fit yet. For EPIPE, the caller raises SIGPIPE.
+    /// EAGAIN means that the rest does not fit yet.
     fn write(&self, _open: &OpenFile, _offset: u64, _buffer: &mut Buffer) -> Result {
         Err(Errno::EINVAL)
+    }
+
+    /// Whether EPIPE comes with SIGPIPE.
+    fn raises_sigpipe(&self) -> bool {
+        true
     }
 
     fn poll(&self) -> Events {

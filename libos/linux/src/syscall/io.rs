@@ -85,7 +85,7 @@ pub fn write_some(
     if moves_position && open.seeking == Seeking::Allowed {
         open.position.set(start + (buffer.done() - before) as u64);
     }
-    if result == Err(Errno::EPIPE) {
+    if result == Err(Errno::EPIPE) && open.file.raises_sigpipe() {
         call.raise_sigpipe();
     }
     result

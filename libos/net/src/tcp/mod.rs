@@ -172,7 +172,7 @@ impl Protocol for Tcp {
         self.state.get() == State::Listening
     }
 
-    fn accept(&self) -> Result<(Rc<dyn Protocol>, Vec<u8>)> {
+    fn accept(&self, _may_wait: bool) -> Result<(Rc<dyn Protocol>, Vec<u8>)> {
         let connection = self.take_connection()?;
         let peer = connection.names.peer.get().expect("it has been connected");
         Ok((connection, ip::encode(peer, self.common.family.get())))

@@ -268,7 +268,10 @@ impl Tcp {
                 let mark = mark.filter(|_| !self.common.options.has(Setting::UrgentInline));
                 Ok(mark.unwrap_or(self.received.borrow().len()))
             }
-            (TIOCOUTQ | SIOCOUTQNSD, Link::Host(channel)) => Ok(channel.unacknowledged()),
+            // The host acknowledges in steps, and a program may wait for this to reach 0.
+            (TIOCOUTQ | SIOCOUTQNSD, Link::Host(channel)) => {
+                Ok(channel.unacknowledged().saturating_sub(WINDOW / 4))
+            }
             (TIOCOUTQ | SIOCOUTQNSD, Link::Local(peer)) => Ok(peer
                 .received
                 .borrow()

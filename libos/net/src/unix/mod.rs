@@ -217,10 +217,10 @@ impl Protocol for Unix {
         self.backlog.get().is_some()
     }
 
-    fn accept(&self) -> Result<(Rc<dyn Protocol>, Vec<u8>)> {
+    fn accept(&self, may_wait: bool) -> Result<(Rc<dyn Protocol>, Vec<u8>)> {
         ensure(self.has_connections(), Errno::EOPNOTSUPP)?;
         ensure(self.is_listening(), Errno::EINVAL)?;
-        let error = if self.common.is_shut(Shutdown::READ) {
+        let error = if may_wait && self.common.is_shut(Shutdown::READ) {
             Errno::EINVAL
         } else {
             Errno::EAGAIN

@@ -145,7 +145,7 @@ impl Descriptor {
     }
 
     pub fn accepted(&self) -> Result<Self> {
-        self.accept().map(|(socket, _)| socket.into())
+        self.accept(false).map(|(socket, _)| socket.into())
     }
 
     pub fn peer(&self) -> SocketAddr {

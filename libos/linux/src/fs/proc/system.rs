@@ -187,6 +187,8 @@ pub fn add_files(top: &Rc<Inode>) {
     for (path, write) in files {
         add_generated(top, path, move || Text::generate(write));
     }
+    #[cfg(feature = "network")]
+    add_generated(top, "net/if_inet6", || Ok(libos_net::list_ipv6_addresses()));
     let boot_id = core::cell::OnceCell::new();
     add_generated(top, "sys/kernel/random/boot_id", move || {
         Text::generate(|text| writeln!(text, "{}", boot_id.get_or_init(uuid)))

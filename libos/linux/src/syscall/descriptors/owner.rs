@@ -1,11 +1,11 @@
-//! Who gets SIGIO for a file with O_ASYNC.
+//! Who gets SIGIO for a file with O_ASYNC, and SIGURG for a socket.
 
 use alloc::rc::{Rc, Weak};
 use core::any::Any;
 use core::cell::{Cell, RefCell};
 
 use libos_task::{Errno, Events, Observer, Result, ensure};
-use libos_vfs::{Credentials, OpenFile, OpenFlags};
+use libos_vfs::{Credentials, Kind, OpenFile, OpenFlags};
 use linux_raw_sys::general::{
     F_GETOWN, F_GETOWN_EX, F_GETSIG, F_OWNER_PGRP, F_OWNER_PID, F_OWNER_TID, F_SETOWN, F_SETSIG,
     POLL_HUP, POLL_IN, POLL_OUT,
@@ -57,6 +57,21 @@ impl Owner {
         Ok(())
     }
 
+    fn send(&self, info: SignalInfo) {
+        let may_signal =
+            |process: &Rc<Process>| process.may_be_signalled_by(&self.credentials.borrow());
+        let send = |process: Rc<Process>| _ = may_signal(&process).then(|| process.send(info));
+        match self.target.get() {
+            (F_OWNER_TID, tid) => {
+                _ = process::find_thread(tid)
+                    .filter(|thread| may_signal(&thread.process))
+                    .map(|thread| thread.send(info))
+            }
+            (F_OWNER_PID, pid) => process::find(pid).into_iter().for_each(send),
+            (_, id) => _ = Group::find(id).map(|group| group.members().for_each(send)),
+        }
+    }
+
     pub fn control(&self, call: &Call, command: u32, argument: u64) -> Result<i32> {
         let ((kind, id), value) = (self.target.get(), argument as i32);
         match command {
@@ -80,11 +95,13 @@ impl Owner {
 
 impl Observer for Owner {
     fn notify(self: Rc<Self>, events: Events) {
-        if !self
-            .file
-            .upgrade()
-            .is_some_and(|open| open.has(OpenFlags::ASYNC))
-        {
+        let Some(open) = self.file.upgrade() else {
+            return;
+        };
+        if open.inode.kind == Kind::Socket && events == Events::PRIORITY {
+            return self.send(SignalInfo::from_kernel(Signal::URG));
+        }
+        if !open.has(OpenFlags::ASYNC) {
             return;
         }
         let codes = [(Events::READABLE, POLL_IN), (Events::WRITABLE, POLL_OUT)];
@@ -100,17 +117,6 @@ impl Observer for Owner {
             ),
             None => SignalInfo::from_kernel(Signal::IO),
         };
-        let may_signal =
-            |process: &Rc<Process>| process.may_be_signalled_by(&self.credentials.borrow());
-        let send = |process: Rc<Process>| _ = may_signal(&process).then(|| process.send(info));
-        match self.target.get() {
-            (F_OWNER_TID, tid) => {
-                _ = process::find_thread(tid)
-                    .filter(|thread| may_signal(&thread.process))
-                    .map(|thread| thread.send(info))
-            }
-            (F_OWNER_PID, pid) => process::find(pid).into_iter().for_each(send),
-            (_, id) => _ = Group::find(id).map(|group| group.members().for_each(send)),
-        }
+        self.send(info);
     }
 }

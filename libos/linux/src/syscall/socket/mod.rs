@@ -136,7 +136,7 @@ pub fn accept4(call: &mut Call, fd: Fd, address: u64, length: u64, flags: u32) -
     let (open, flags) = (call.blocking_file(fd)?, parse_flags(flags)?);
     let listener = socket_of(&open)?;
     call.free_descriptor()?;
-    let (connection, peer) = match listener.accept() {
+    let (connection, peer) = match listener.accept(!open.has(OpenFlags::NONBLOCK)) {
         Err(Errno::EAGAIN) => return Err(call.wait_for(&open, Events::READABLE)),
         result => result?,
     };

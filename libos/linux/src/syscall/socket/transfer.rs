@@ -6,7 +6,7 @@ use core::cell::Cell;
 use core::mem::offset_of;
 
 use libos_memory::{Buffer, IoVec};
-use libos_net::{Incoming, MessageFlags, Outgoing, Type};
+use libos_net::{Incoming, MessageFlags, Outgoing};
 use libos_task::clock::{self, SECOND};
 use libos_task::{Errno, Events, Result, ensure};
 use libos_vfs::{OpenFile, OpenFlags};
@@ -83,7 +83,7 @@ fn send(
     }
     let result = socket.send(&mut data, flags, outgoing, call);
     if result == Err(Errno::EPIPE)
-        && socket.kind() == Type::Stream
+        && open.file.raises_sigpipe()
         && !flags.contains(MessageFlags::NO_SIGNAL)
     {
         call.raise_sigpipe();
