@@ -50,6 +50,9 @@ pub struct Options {
     /// Make RDTSC count instructions
     #[arg(long)]
     pub icount: bool,
+    /// With --icount on QEMU: let each instruction take 2^N nanoseconds
+    #[arg(long, value_name = "N", requires = "icount", default_value_t = 0, value_parser = clap::value_parser!(u8).range(..=10))]
+    pub icount_shift: u8,
     /// Write the server's console to this file
     #[arg(long, value_name = "FILE", overrides_with = "console")]
     pub console: Option<PathBuf>,

@@ -250,7 +250,7 @@ fn add_processors_and_memory(qemu: &mut Command, program: &Program, machine: &Ma
             "-accel",
             "tcg,thread=single",
             "-icount",
-            "shift=0,sleep=off",
+            &format!("shift={},sleep=off", options.icount_shift),
         ]);
     } else {
         qemu.args(["-accel", "tcg,thread=multi"]);
