@@ -1,6 +1,7 @@
 //! Copying from one file to another.
 //!
-//! The source is a regular file or a pipe, which can be read without losing what the other does not take.
+//! A regular file or a pipe can be read without losing what the other does not take. A socket cannot, so it
+//! is read once, for no more than the pipe has room for.
 
 use alloc::rc::Rc;
 
@@ -95,7 +96,8 @@ fn copy(call: &Call, from: &End, to: &End, length: usize, options: Options) -> R
             .filter(|_| options.consumes)
             .inspect(|pipe| pipe.discard(data.done()));
         done += data.done();
-        if data.done() < available || !options.consumes || done == length {
+        let reads_again = options.consumes && from.open.inode.kind != Kind::Socket;
+        if data.done() < available || !reads_again || done == length {
             break written.err().map(|error| (error, to, Events::WRITABLE));
         }
     };
@@ -179,22 +181,22 @@ pub fn splice(
     );
     check_pipes(&from, &to)?;
     ensure(from.pipe().is_some() || to.pipe().is_some(), Errno::EINVAL)?;
-    if from.pipe().is_none() && from.open.inode.kind != Kind::Regular {
-        return Err(unsupported(
-            "splice from a socket or a device",
-            Errno::EINVAL,
-        ));
-    }
-    copy(
-        call,
-        &from,
-        &to,
-        length,
-        Options {
-            may_wait: flags & SPLICE_F_NONBLOCK == 0,
-            ..PLAIN
+    let may_wait = flags & SPLICE_F_NONBLOCK == 0;
+    let length = match (from.open.inode.kind, to.pipe()) {
+        (Kind::Regular, _) => length,
+        _ if from.pipe().is_some() => length,
+        (Kind::Socket, Some(pipe)) => match to.open.file.poll() {
+            events if events.contains(Events::ERROR) => {
+                call.raise_sigpipe();
+                return Err(Errno::EPIPE);
+            }
+            events if events.contains(Events::WRITABLE) => length.min(pipe.room()),
+            _ if may_wait => return Err(call.wait_for(&to.open, Events::WRITABLE)),
+            _ => return Err(Errno::EAGAIN),
         },
-    )
+        _ => return Err(unsupported("splice from a device", Errno::EINVAL)),
+    };
+    copy(call, &from, &to, length, Options { may_wait, ..PLAIN })
 }
 
 pub fn tee(call: &mut Call, from: Fd, to: Fd, length: usize, flags: u32) -> Result<usize> {
