@@ -351,7 +351,7 @@ impl PageTable {
 }
 
 impl Drop for PageTable {
-    /// No vCPU runs on it, and each flushes before it runs on another.
+    /// No process runs on it, and dropping `mmu` unloads it.
     fn drop(&mut self) {
         self.clear(&(0..span(LEVELS + 1) / 2));
     }

@@ -93,12 +93,10 @@ pub fn poll_if_due() -> bool {
     is_due
 }
 
-/// Polls if the host has not seen all submissions.
+/// Polls if the host has not seen all submissions, and returns whether it has polled.
 #[inline]
-pub fn flush() {
-    if submissions::are_pending() {
-        poll(NEVER);
-    }
+pub fn flush() -> bool {
+    submissions::are_pending().then(|| poll(NEVER)).is_some()
 }
 
 /// For an idle vCPU. Other vCPUs run kernel code meanwhile.

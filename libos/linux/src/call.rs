@@ -67,6 +67,7 @@ impl Thread {
             continuation.progress.set(0);
             drop((continuation.file.take(), continuation.kept.take()));
             self.task.cancel_timeout();
+            self.task.leave_queues();
         }
     }
 }
@@ -141,6 +142,7 @@ impl Call<'_> {
     #[inline]
     pub fn block_until(&self, deadline: u64, on_signal: OnSignal) -> Errno {
         if deadline != NEVER && deadline <= clock::monotonic() {
+            self.thread.task.leave_queues();
             return Errno::ETIMEDOUT;
         }
         self.thread.task.wake_at(deadline);

@@ -10,7 +10,7 @@ use libos_memory::AddressSpace;
 use libos_task::{Errno, Result, Task, ensure};
 use linux_raw_sys::general::{FUTEX_OWNER_DIED, FUTEX_TID_MASK, FUTEX_WAITERS, ROBUST_LIST_LIMIT};
 
-use crate::process::{Pid, Thread};
+use crate::process::{Pid, Process, Thread};
 
 const BUCKETS: usize = 256;
 pub const ANY_BITS: u32 = u32::MAX;
@@ -58,6 +58,7 @@ pub struct Waiter {
     bits: u32,
     task: Rc<Task>,
     tid: Pid,
+    process: Rc<Process>,
 }
 
 impl Waiter {
@@ -68,6 +69,7 @@ impl Waiter {
             bits,
             task: thread.task.clone(),
             tid: thread.tid.get(),
+            process: thread.process.clone(),
         });
         waiter.move_to(key);
         waiter
@@ -125,12 +127,13 @@ fn dequeue(key: Key, bits: u32) -> Option<Rc<Waiter>> {
     Some(waiter)
 }
 
-/// Returns how many it has woken.
+/// Returns how many it has woken. A stopped thread is woken too but does not count, since it cannot act on it.
 #[inline]
 pub fn wake(key: Key, count: usize, bits: u32) -> usize {
-    core::iter::from_fn(|| dequeue(key, bits))
+    let woken = core::iter::from_fn(|| dequeue(key, bits)).inspect(|waiter| waiter.task.wake());
+    woken
+        .filter(|waiter| !waiter.process.is_stopped())
         .take(count)
-        .map(|waiter| waiter.task.wake())
         .count()
 }
 

@@ -55,7 +55,7 @@ fn start_first_process(startup: Startup) -> Result {
     let credentials = Rc::new(Credentials {
         user: Ids::all(header.uid),
         group: Ids::all(header.gid),
-        groups,
+        groups: groups.into(),
     });
     let root = fs::mount_all(&credentials)?;
     let current = Resolver::new(&root, &Credentials::default())

@@ -178,7 +178,8 @@ impl IntervalTimer {
             timer: Timer::new(),
         });
         if matches!(timer.own_clock, Clock::Realtime) {
-            REALTIME_SET.observe(Rc::downgrade(&timer) as _);
+            // Without memory for this, it still notices a later time when it next expires.
+            let _ = REALTIME_SET.observe(Rc::downgrade(&timer) as _);
         }
         timer
     }

@@ -41,6 +41,9 @@ impl ByteQueue {
         while self.length < goal {
             let end = self.start + self.length;
             if end / PAGE_SIZE == self.frames.len() {
+                if self.frames.len() == self.frames.capacity() {
+                    frames::reserve(2 * self.frames.len() * size_of::<Frame>())?;
+                }
                 self.frames.push_back(frames::recycled()?);
             }
             let room = self.frames[end / PAGE_SIZE].bytes().skip(end % PAGE_SIZE);

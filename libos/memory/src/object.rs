@@ -72,6 +72,19 @@ pub fn evictable_pages() -> usize {
         .sum()
 }
 
+fn make_room_in_list() -> Result {
+    let is_full = |cached: &VecDeque<_>| cached.len() == cached.capacity();
+    if is_full(&CACHED.borrow()) {
+        CACHED
+            .borrow_mut()
+            .retain(|object| object.strong_count() > 0);
+        let length = CACHED.borrow().len();
+        frames::reserve(2 * length * size_of::<usize>())?;
+        CACHED.borrow_mut().reserve_exact(length.max(1));
+    }
+    Ok(frames::reserve(0)?)
+}
+
 /// Frees some clean pages that no process maps. Returns false if there are none.
 #[cold]
 pub(crate) fn evict_cached_pages() -> bool {
@@ -176,7 +189,7 @@ impl MemoryObject {
         let count = wanted
             .min(next - index)
             .min(self.backed_size.get().div_ceil(PAGE) - index);
-        frames::reserve(0)?;
+        make_room_in_list()?;
         let mut loaded = Vec::with_capacity(count as usize);
         loaded.push(frames::recycled()?);
         loaded.extend((1..count).map_while(|_| frames::recycled().ok()));
@@ -284,13 +297,19 @@ impl MemoryObject {
     /// Makes sure that writing to `range` will need no memory.
     pub fn allocate(self: &Rc<Self>, range: Range<u64>) -> Result {
         let indexes = range.start / PAGE..range.end.div_ceil(PAGE);
+        let missing = (indexes.end - indexes.start) as usize
+            - self.pages.borrow().range(indexes.clone()).count();
+        // The pages' entries take memory too.
+        let (needed, free) = (missing + missing / 32, libos_core::pool::total_and_free().1);
         ensure(
-            indexes.end - indexes.start <= libos_core::pool::total_and_free().0 as u64,
+            needed <= free || needed <= free + evictable_pages(),
             Errno::ENOSPC,
         )?;
-        indexes
+        let result = indexes
             .into_iter()
-            .try_for_each(|index| self.page(index, true).map(drop).map_err(no_space))
+            .try_for_each(|index| self.page(index, true).map(drop).map_err(no_space));
+        // The host may have less to give than the manifest allows.
+        result.inspect_err(|_| self.remove_pages(self.size().div_ceil(PAGE)..u64::MAX, false))
     }
 
     /// Zeroes part of one page.

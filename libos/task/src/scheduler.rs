@@ -27,6 +27,7 @@ const IDLE_SPINS: usize = 2000;
 struct Scheduler {
     policy: OnceCell<RefCell<Box<dyn Policy>>>,
     ready: Cell<usize>,
+    room: Cell<usize>,
     running: [RefCell<Option<Rc<Task>>>; MAX_VCPUS],
     /// When each vCPU's task was dequeued.
     started_at: [Cell<u64>; MAX_VCPUS],
@@ -46,6 +47,7 @@ kernel_local! {
     static SCHEDULER: Scheduler = Scheduler {
         policy: OnceCell::new(),
         ready: Cell::new(0),
+        room: Cell::new(0),
         running: [const { RefCell::new(None) }; _],
         started_at: [const { Cell::new(0) }; _],
         busy: Cell::new(0),
@@ -86,6 +88,16 @@ pub fn ask_for_attention() {
 pub(crate) fn make_ready(task: &Rc<Task>) {
     enqueue(task.clone(), Reason::Woken);
     ask_for_attention();
+}
+
+/// Lets so many tasks be ready at once without an allocation, since a wake-up cannot fail.
+pub fn make_room(tasks: usize, reserve: impl FnOnce(usize) -> crate::Result) -> crate::Result {
+    if tasks > SCHEDULER.room.get() {
+        reserve(2 * tasks * 64)?;
+        policy().borrow_mut().make_room(2 * tasks);
+        SCHEDULER.room.set(2 * tasks);
+    }
+    Ok(())
 }
 
 /// For a task whose priority has changed.
@@ -238,15 +250,16 @@ pub fn delegate_waiting(deadline: u64) -> bool {
     }
 }
 
-/// For a vCPU that has found no task. `flush` hands the host what the kernel has for it, and `wait` does
+/// For a vCPU that has found no task. `flush` hands the host what the kernel has for it, if anything; `wait` does
 /// so too and then waits for the host's events until the deadline.
 #[inline]
-pub fn idle(deadline: u64, flush: impl FnOnce(), wait: impl FnOnce()) {
+pub fn idle(deadline: u64, flush: impl FnOnce() -> bool, wait: impl FnOnce()) {
     let scheduler = &*SCHEDULER;
     interrupt_others();
     let should_spin = scheduler.busy.get() > 0 && !scheduler.is_spinning.get();
-    if should_spin || has_waiter() {
-        flush();
+    // The completions that a flush brings may leave more to do.
+    if (should_spin || has_waiter()) && flush() {
+        return;
     }
     if should_spin && scheduler.ready.get() == 0 {
         scheduler.is_spinning.set(true);

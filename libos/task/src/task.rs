@@ -81,6 +81,12 @@ impl Task {
         }
     }
 
+    /// For a call that has joined wait queues, and has then ended without a wake-up.
+    #[inline]
+    pub fn leave_queues(&self) {
+        self.generation.update(|generation| generation + 1);
+    }
+
     /// Has the task look at its signals soon, even if it is running its program on another vCPU.
     pub fn interrupt(self: &Rc<Self>) {
         self.needs_attention.set(true);

@@ -4,7 +4,7 @@ use alloc::rc::{Rc, Weak};
 use alloc::vec::Vec;
 use core::cell::RefCell;
 
-use crate::Task;
+use crate::{Result, Task};
 
 bitflags::bitflags! {
     /// The bits of `poll`.
@@ -48,11 +48,13 @@ pub struct WaitQueue {
 }
 
 /// Makes room for one entry, in constant time on average.
-fn purge_if_full<T>(entries: &mut Vec<T>, is_current: impl FnMut(&T) -> bool) {
+fn make_room<T>(entries: &mut Vec<T>, is_current: impl FnMut(&T) -> bool) -> Result {
     if entries.len() == entries.capacity() {
         entries.retain(is_current);
-        entries.reserve(entries.len().max(1));
+        libos_core::heap::reserve(2 * size_of_val(&entries[..]))?;
+        entries.reserve_exact(entries.len().max(1));
     }
+    Ok(())
 }
 
 impl WaitQueue {
@@ -67,8 +69,23 @@ impl WaitQueue {
     #[inline]
     pub fn add(&self, task: &Rc<Task>, events: Events) {
         let mut waiters = self.waiters.borrow_mut();
-        purge_if_full(&mut waiters, Waiter::is_current);
         let events = events | Events::ERROR | Events::HANGUP;
+        if let Some(last) = waiters
+            .last_mut()
+            .filter(|last| Rc::ptr_eq(&last.task, task))
+        {
+            last.events = if last.is_current() {
+                last.events | events
+            } else {
+                events
+            };
+            last.generation = task.generation.get();
+            return;
+        }
+        // Without memory, the task looks again in a moment.
+        if make_room(&mut waiters, Waiter::is_current).is_err() {
+            return task.wake();
+        }
         waiters.push(Waiter {
             task: task.clone(),
             generation: task.generation.get(),
@@ -76,10 +93,19 @@ impl WaitQueue {
         });
     }
 
-    pub fn observe(&self, observer: Weak<dyn Observer>) {
+    pub fn observe(&self, observer: Weak<dyn Observer>) -> Result {
         let mut observers = self.observers.borrow_mut();
-        purge_if_full(&mut observers, |observer| observer.strong_count() > 0);
+        make_room(&mut observers, |observer| observer.strong_count() > 0)?;
         observers.push(observer);
+        Ok(())
+    }
+
+    pub fn observer_count(&self) -> usize {
+        self.observers
+            .borrow()
+            .iter()
+            .filter(|observer| observer.strong_count() > 0)
+            .count()
     }
 
     #[inline]

@@ -1,6 +1,6 @@
 //! Who asks.
 
-use alloc::vec::Vec;
+use alloc::rc::Rc;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Ids {
@@ -31,7 +31,7 @@ impl Ids {
 pub struct Credentials {
     pub user: Ids,
     pub group: Ids,
-    pub groups: Vec<u32>,
+    pub groups: Rc<[u32]>,
 }
 
 impl Credentials {

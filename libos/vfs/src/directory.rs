@@ -35,7 +35,8 @@ pub trait DirectorySource {
 }
 
 enum Entry {
-    Present(Rc<Inode>),
+    /// With true if it hides an entry of the source.
+    Present(Rc<Inode>, bool),
     /// From the source, and unchanged.
     Cached(Rc<Inode>),
     /// The source lacks it.
@@ -45,9 +46,16 @@ enum Entry {
 }
 
 impl Entry {
+    fn is_in_source(&self) -> bool {
+        matches!(
+            self,
+            Self::Present(_, true) | Self::Cached(_) | Self::Whiteout
+        )
+    }
+
     fn inode(&self) -> Option<&Rc<Inode>> {
         match self {
-            Self::Present(inode) | Self::Cached(inode) => Some(inode),
+            Self::Present(inode, _) | Self::Cached(inode) => Some(inode),
             Self::Missing | Self::Whiteout => None,
         }
     }
@@ -86,9 +94,9 @@ impl Directory {
 
     fn remove(&self, name: &[u8]) {
         let mut entries = self.entries.borrow_mut();
-        let removed = match self.source {
-            Some(_) => entries.insert(name.into(), Entry::Whiteout),
-            None => entries.remove(name),
+        let removed = match entries.get(name).is_some_and(Entry::is_in_source) {
+            true => entries.insert(name.into(), Entry::Whiteout),
+            false => entries.remove(name),
         };
         drop((entries, removed));
     }
@@ -98,7 +106,7 @@ impl Directory {
             let is_hidden = |name: &Name| {
                 matches!(
                     self.entries.borrow().get(name),
-                    Some(Entry::Present(_) | Entry::Whiteout | Entry::Missing)
+                    Some(Entry::Present(..) | Entry::Whiteout | Entry::Missing)
                 )
             };
             source.list(&mut |entry| {
@@ -113,7 +121,7 @@ impl Directory {
             .borrow()
             .iter()
             .try_for_each(|(name, entry)| match entry {
-                Entry::Present(inode) => visit(DirectoryEntry {
+                Entry::Present(inode, _) => visit(DirectoryEntry {
                     name: name.clone(),
                     number: inode.number,
                     kind: Some(inode.kind),
@@ -168,10 +176,15 @@ impl Inode {
         if !inode.is_at_its_place() {
             inode.set_place(self, name.clone());
         }
+        let hides = directory
+            .entries
+            .borrow()
+            .get(&name)
+            .is_some_and(Entry::is_in_source);
         let replaced = directory
             .entries
             .borrow_mut()
-            .insert(name, Entry::Present(inode.clone()));
+            .insert(name, Entry::Present(inode.clone(), hides));
         drop(replaced);
     }
 
@@ -208,9 +221,10 @@ impl Inode {
     }
 
     /// Forgets what is cached below this directory and not in use.
-    pub fn prune(self: &Rc<Self>) {
-        NEWLY_CACHED.set(0);
+    /// Returns whether anything had been cached since the last time.
+    pub fn prune(self: &Rc<Self>) -> bool {
         self.prune_levels(64);
+        NEWLY_CACHED.take() > 0
     }
 
     /// Returns whether nothing is left in it. The depth is limited for the stack's sake.
@@ -234,7 +248,7 @@ impl Inode {
                             || inode.object().is_some_and(|object| object.is_mapped())
                     }
                     Entry::Missing => false,
-                    Entry::Present(_) | Entry::Whiteout => true,
+                    Entry::Present(..) | Entry::Whiteout => true,
                 }
             });
         }

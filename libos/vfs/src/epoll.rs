@@ -15,6 +15,8 @@ use crate::{File, OpenFile, Seeking};
 
 /// How deeply epoll instances can watch each other.
 const MAX_DEPTH: usize = 4;
+/// Of one instance. With the depth, it bounds the paths that one event takes.
+const MAX_WATCHERS: usize = 8;
 
 /// An `epoll_event`.
 #[derive(Clone, Copy, zerocopy::FromBytes, zerocopy::IntoBytes, zerocopy::Immutable)]
@@ -113,7 +115,10 @@ impl Epoll {
     pub fn add(&self, descriptor: i32, open: &Rc<OpenFile>, wanted: Event) -> Result {
         let queue = open.file.wait_queue().ok_or(Errno::EPERM)?;
         if let Some(inner) = open.downcast::<Self>() {
-            ensure(wanted.events & EPOLLEXCLUSIVE == 0, Errno::EINVAL)?;
+            ensure(
+                wanted.events & EPOLLEXCLUSIVE == 0 && queue.observer_count() < MAX_WATCHERS,
+                Errno::EINVAL,
+            )?;
             [true, false]
                 .into_iter()
                 .try_for_each(|is_trial| inner.nest(self.0.depth.get() + 1, self, is_trial))?;
@@ -139,9 +144,9 @@ impl Epoll {
             wanted: Cell::new(wanted),
             is_ready: Cell::new(false),
         });
+        queue.observe(Rc::downgrade(&interest) as _)?;
         interests.insert(key(descriptor, open), interest.clone());
         drop(interests);
-        queue.observe(Rc::downgrade(&interest) as _);
         interest.set(wanted);
         Ok(())
     }

@@ -116,6 +116,7 @@ libos_first_entry:
     xor eax, eax
     rep stosq
     wrgsbase r10
+    mov [r10 + {this}], r10
     .irp register, r15, r14, r13, r12, rbx, r9
     push \register
     .endr
@@ -128,6 +129,7 @@ libos_first_entry:
     data = const VCPU_DATA,
     stack_size = const VCPU_STACK.end - VCPU_STACK.start,
     saved_rsp = const offset_of!(Vcpu, rsp_at_exit),
+    this = const offset_of!(Vcpu, this),
     link_address = const LINK_ADDRESS as i64,
     settings = const leaf::SETTINGS,
     privileged_info = const leaf::PRIVILEGED_INFO,

@@ -6,7 +6,7 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use libos_abi::request::Request;
 
-use super::{exit, switch};
+use super::{exit, mmu, switch, vcpu};
 
 #[repr(align(64))]
 struct Lock(AtomicBool);
@@ -31,6 +31,11 @@ fn wait() {
             if !LOCK.0.load(Relaxed) && !LOCK.0.swap(true, Acquire) {
                 return;
             }
+            let vcpu = vcpu::current();
+            if vcpu.must_unload.load(Relaxed) {
+                vcpu.must_unload.store(false, Relaxed);
+                mmu::load_kernel_table(vcpu);
+            }
             spin_loop();
         }
         exit::call_host([Request::Yield.number().into(), 0, 0, 0]);
@@ -47,8 +52,9 @@ pub unsafe fn release() {
 
 /// `work` must touch nothing that the lock guards.
 pub fn unlocked<T>(work: impl FnOnce() -> T) -> T {
-    // Another vCPU may take over the thread.
+    // Another vCPU may take over the thread, or drop its page table.
     switch::save_loaded();
+    mmu::load_kernel_table(vcpu::current());
     // SAFETY: safe code holds the lock, and this crate's callers keep the rule above.
     unsafe { release() };
     let result = work();

@@ -2,13 +2,14 @@
 //!
 //! A table's *stamp* is a number that no other has had, and that is renewed whenever the table loses
 //! something. A vCPU compares stamps before it enters ring 3, and flushes if they differ. So only a vCPU
-//! that is in ring 3 just now needs a TLB shootdown. The host makes the interrupt for that, but only the
-//! monitor is believed that it has come.
+//! that has the table loaded just now needs a TLB shootdown. That holds in ring 0 too, where a speculative
+//! walk could write an accessed bit into a table that has been freed. The host makes the interrupt, but only
+//! the monitor is believed that it has come.
 
 use core::arch::asm;
 use core::cell::Cell;
 use core::ops::Range;
-use core::sync::atomic::Ordering::{Acquire, Relaxed};
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use libos_abi::layout::{LINK_ADDRESS, VCPU_TCS, vcpu_area};
 use libos_abi::request::Request;
@@ -28,6 +29,7 @@ pub const PCIDS: usize = 16;
 const KEEP_TLB: u64 = 1 << 63;
 /// Beyond this many pages, it is cheaper to flush them all.
 const MAX_SINGLE_FLUSHES: u64 = 32;
+const UNLOAD_SPINS: usize = 16;
 
 kernel_local! {
     static LAST_STAMP: Cell<u64> = Cell::new(0);
@@ -50,6 +52,7 @@ pub fn load_kernel_table(vcpu: &Vcpu) {
     if vcpu.stamp.replace(0) != 0 {
         // SAFETY: it is static, and never loses a mapping.
         unsafe { write_cr3(vcpu.kernel_cr3 | (KEEP_TLB * u64::from(vcpu.has_pcids))) };
+        vcpu.table.store(0, Release);
     }
 }
 
@@ -94,7 +97,7 @@ impl Mmu {
     }
 
     #[inline(always)]
-    pub fn id(&self) -> u64 {
+    fn id(&self) -> u64 {
         self.top.offset()
     }
 
@@ -112,9 +115,9 @@ impl Mmu {
             let is_current = vcpu.stamps[self.pcid].replace(stamp) == stamp;
             cr3 |= (self.pcid as u64 + 1) | (KEEP_TLB * u64::from(is_current));
         }
-        // SAFETY: the table maps the kernel, and the vCPU keeps a reference to it.
+        // SAFETY: the table maps the kernel, and no vCPU has it loaded once it is dropped.
         unsafe { write_cr3(cr3) };
-        vcpu.root.set(Some(self.top.clone()));
+        vcpu.table.store(self.id(), Relaxed);
         vcpu.stamp.set(stamp);
     }
 
@@ -133,40 +136,43 @@ impl Mmu {
             }
             vcpu.stamp.set(stamp);
             vcpu.stamps[self.pcid].set(stamp);
+        } else if is_loaded {
+            load_kernel_table(vcpu);
         }
         if manifest().vcpus > 1 {
             self.shoot_down();
         }
     }
 
-    /// No vCPU can start to run on the table meanwhile, since that takes the lock.
+    /// No vCPU can load the table meanwhile, since that takes the lock.
     fn shoot_down(&self) {
-        let is_stale = |index: usize, action: u64| {
-            let tcs = operand(vcpu_area(index) + VCPU_TCS);
-            // SAFETY: the leaf only flushes.
-            vcpu::running_on(index).load(Acquire) == self.id()
-                && unsafe { leaf(FLUSH_TLB, [tcs, action, 0]) }[0] != 0
+        let has_it = |&index: &usize| {
+            index != vcpu::index() && vcpu::shared_fields(index).0.load(Acquire) == self.id()
         };
-        let vcpus = 0..manifest().vcpus as usize;
-        let mut stale = vcpus
-            .clone()
-            .filter(|&index| is_stale(index, FLUSH_REQUEST))
-            .count();
+        let users = || (0..manifest().vcpus as usize).filter(has_it);
+        // One that waits for the lock needs no interrupt.
+        users().for_each(|index| vcpu::shared_fields(index).1.store(true, Relaxed));
+        (0..UNLOAD_SPINS)
+            .take_while(|_| users().next().is_some())
+            .for_each(|_| core::hint::spin_loop());
+        let count_stale = |action: u64| {
+            // SAFETY: the leaf only flushes.
+            let is_stale = |&index: &usize| unsafe { leaf(FLUSH_TLB, [operand(vcpu_area(index) + VCPU_TCS), action, 0]) }[0] != 0;
+            users().filter(is_stale).count()
+        };
+        let mut stale = count_stale(FLUSH_REQUEST);
         while stale > 0 {
             host::call(Request::InterruptVcpus, [0; 3]);
-            stale = vcpus
-                .clone()
-                .filter(|&index| is_stale(index, FLUSH_QUERY))
-                .count();
+            stale = count_stale(FLUSH_QUERY);
         }
     }
 }
 
 impl Drop for Mmu {
-    /// A vCPU may keep the top table loaded, and must not find the freed one below it.
+    /// Another vCPU that had it loaded would have it borrowed.
     fn drop(&mut self) {
-        // SAFETY: it is a table, and `self` has a reference.
-        let entries = unsafe { table(self.top.offset()) };
-        entries[0].store(0, Relaxed);
+        if vcpu::current().table.load(Relaxed) == self.id() {
+            load_kernel_table(vcpu::current());
+        }
     }
 }

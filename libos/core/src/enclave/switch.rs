@@ -7,7 +7,6 @@ use alloc::boxed::Box;
 use core::arch::{asm, global_asm};
 use core::mem::offset_of;
 use core::ptr;
-use core::sync::atomic::Ordering::{Relaxed, Release};
 
 use motte_x86::descriptors::{USER_CS, USER_SS};
 use motte_x86::{vector, xsave};
@@ -241,7 +240,6 @@ pub fn run(state: &mut Box<State>, table: &PageTable) -> Trap {
         load(state);
     }
     table.mmu.activate(vcpu);
-    vcpu.running_on.store(table.mmu.id(), Relaxed);
     // SAFETY: the thread is borrowed, so no other vCPU touches it. It runs on a page table that gives
     // ring 3 only frames, and comes back to this stack with all other registers declared lost.
     unsafe {
@@ -253,15 +251,16 @@ pub fn run(state: &mut Box<State>, table: &PageTable) -> Trap {
             clobber_abi("C"),
         );
     }
-    // Before the lock, whose holder may be waiting for this.
-    vcpu.running_on.store(0, Release);
-    lock::acquire();
     // SAFETY: the thread is still borrowed.
     let state = unsafe { &*state };
-    match state.has_all_registers {
-        false => Trap::SystemCall,
-        true => decode(state.vector as u8, state.error_code as u32),
+    if !state.has_all_registers {
+        lock::acquire();
+        return Trap::SystemCall;
     }
+    // Waiting for the lock may leave the enclave, which loses CR2.
+    let trap = decode(state.vector as u8, state.error_code as u32);
+    lock::acquire();
+    trap
 }
 
 fn decode(vector: u8, error_code: u32) -> Trap {
@@ -273,7 +272,7 @@ fn decode(vector: u8, error_code: u32) -> Trap {
         UPCALL => Trap::Interrupt,
         vector::PF => {
             let address;
-            // SAFETY: it only reads a register, which the monitor keeps while the vCPU is outside.
+            // SAFETY: it only reads a register, which the monitor keeps over an asynchronous exit.
             unsafe {
                 asm!("mov {}, cr2", out(reg) address, options(nostack, nomem, preserves_flags))
             };

@@ -4,8 +4,8 @@ use core::arch::asm;
 use core::cell::Cell;
 use core::mem::offset_of;
 use core::ptr;
-use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::{AtomicBool, AtomicU64};
 
 use libos_abi::layout::{LINK_ADDRESS, PAGE, VCPU_DATA, VCPU_SIZE, VCPU_SSA, VCPUS, vcpu_area};
 use motte_abi::leaf::{ENABLE_SYSCALL, OWN_EXCEPTIONS, OWNABLE_EXCEPTIONS, SET_UPCALL};
@@ -18,10 +18,10 @@ use motte_x86::{cr4, vector};
 use super::leaf::leaf;
 use super::mmu::PCIDS;
 use super::switch::{self, UPCALL};
+use crate::cpu;
 use crate::user::State;
-use crate::{Frame, cpu};
 
-/// All zero at first. Only its own vCPU touches it, apart from `running_on`.
+/// All zero at first. Only its own vCPU touches it, apart from its two atomic fields.
 #[repr(C)]
 pub struct Vcpu {
     /// The thread whose vector registers and segment bases the CPU holds, or null. While another vCPU
@@ -35,10 +35,11 @@ pub struct Vcpu {
     pub rsp_at_exit: Cell<u64>,
     /// The state of the page table in CR3, or 0 for the kernel's own.
     pub stamp: Cell<u64>,
-    /// Names the page table while a process may be running on it, and is 0 otherwise.
-    pub running_on: AtomicU64,
-    /// Keeps the table in CR3, through which the kernel is mapped, from being reused.
-    pub root: Cell<Option<Frame>>,
+    /// Names the process's page table in CR3, or is 0. While another vCPU has the kernel's lock, that can
+    /// only be the table of the thread that this one runs.
+    pub table: AtomicU64,
+    /// Asks it to change to the kernel's table while it waits for the lock.
+    pub must_unload: AtomicBool,
     /// The state of the page table that each PCID was last used for.
     pub stamps: [Cell<u64>; PCIDS],
     pub kernel_cr3: u64,
@@ -47,7 +48,8 @@ pub struct Vcpu {
     /// Whether a process has used the vector registers since they were cleared.
     pub has_used_vectors: Cell<bool>,
     pub vector_features: u64,
-    this: *const Self,
+    /// The entry code sets it.
+    pub this: *const Self,
     index: usize,
     gdt: Gdt,
     tss: TaskStateSegment,
@@ -76,12 +78,12 @@ pub fn current() -> &'static Vcpu {
     }
 }
 
-/// The `running_on` of any vCPU in the manifest.
-pub fn running_on(index: usize) -> &'static AtomicU64 {
+/// The `table` and `must_unload` of any vCPU in the manifest.
+pub fn shared_fields(index: usize) -> (&'static AtomicU64, &'static AtomicBool) {
     assert!(index < super::manifest().vcpus as usize);
     let vcpu = (LINK_ADDRESS + vcpu_area(index) + VCPU_DATA) as *const Vcpu;
-    // SAFETY: that vCPU has a page there, and this field is atomic.
-    unsafe { &(*vcpu).running_on }
+    // SAFETY: that vCPU has a page there, and these fields are atomic.
+    unsafe { (&(*vcpu).table, &(*vcpu).must_unload) }
 }
 
 /// This vCPU's number, from 0.
@@ -119,10 +121,9 @@ pub fn take_debug_trap() -> bool {
 /// # Safety
 /// `vcpu` is this vCPU's page, GS points to it, and this is the first call.
 pub unsafe fn set_up(vcpu: *mut Vcpu, is_vmx: bool, kernel_cr3: u64) {
-    // SAFETY: the caller's promise. No reference is made before the fields are valid, `running_on` is not
-    // written, and the tables never move.
+    // SAFETY: the caller's promise. No reference is made before the fields are valid, the atomic ones are
+    // not written, and the tables never move.
     unsafe {
-        (*vcpu).this = vcpu;
         (*vcpu).index = ((vcpu as u64 - LINK_ADDRESS - VCPUS) / VCPU_SIZE) as usize;
         ((*vcpu).is_vmx, (*vcpu).kernel_cr3) = (is_vmx, kernel_cr3);
         (*vcpu).vector_features = cpu::vector_features();

@@ -37,7 +37,11 @@ impl Executable {
             Errno::EACCES,
         )?;
         inode.check(credentials, Permission::EXECUTE)?;
-        ensure(inode.writers.get() <= 0, Errno::ETXTBSY)?;
+        // The descriptor from `memfd_create` does not count.
+        ensure(
+            inode.writers.get() <= 0 || inode.attributes().links == 0,
+            Errno::ETXTBSY,
+        )?;
         inode.writers.update(|count| count - 1);
         Ok(Self(inode))
     }

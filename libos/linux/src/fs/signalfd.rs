@@ -1,5 +1,6 @@
 //! `signalfd`.
 
+use alloc::rc::Rc;
 use core::cell::Cell;
 
 use libos_memory::Buffer;
@@ -7,10 +8,32 @@ use libos_task::{Errno, Events, Result, WaitQueue, ensure};
 use libos_vfs::{File, OpenFile, Seeking};
 use zerocopy::IntoBytes;
 
-use crate::process::current;
-use crate::signal::{SIGNALFD_QUEUE, Signal, SignalInfo, SignalSet};
+use crate::process::{Thread, current};
+use crate::signal::{Signal, SignalInfo, SignalSet};
 
-pub struct SignalFd(pub Cell<SignalSet>);
+pub struct SignalFd {
+    mask: Cell<SignalSet>,
+    queue: Rc<WaitQueue>,
+}
+
+impl SignalFd {
+    pub fn new(mask: SignalSet) -> Self {
+        Self {
+            mask: Cell::new(mask),
+            queue: Rc::default(),
+        }
+    }
+
+    pub fn set_mask(&self, mask: SignalSet) {
+        self.mask.set(mask);
+        self.queue.wake(Events::READABLE);
+    }
+
+    /// The calling thread, whose signals wake the queue from now on.
+    fn reader(&self) -> Option<Rc<Thread>> {
+        current().inspect(|thread| thread.process.signals.add_signalfd(&self.queue))
+    }
+}
 
 /// A `signalfd_siginfo`, in words of 32 bits.
 fn encode(info: &SignalInfo) -> [u32; 32] {
@@ -42,16 +65,18 @@ impl File for SignalFd {
     fn read(&self, _open: &OpenFile, _offset: u64, buffer: &mut Buffer) -> Result {
         loop {
             ensure(buffer.remaining() >= size_of::<[u32; 32]>(), Errno::EINVAL)?;
-            let info = current()
-                .and_then(|thread| thread.take_signal(self.0.get()))
+            let info = self
+                .reader()
+                .and_then(|thread| thread.take_signal(self.mask.get()))
                 .ok_or(Errno::EAGAIN)?;
             buffer.put_bytes(encode(&info).as_bytes())?;
         }
     }
 
     fn poll(&self) -> Events {
-        let has_signal =
-            current().is_some_and(|thread| !(thread.pending_signals() & self.0.get()).is_empty());
+        let has_signal = self
+            .reader()
+            .is_some_and(|thread| !(thread.pending_signals() & self.mask.get()).is_empty());
         if has_signal {
             Events::READABLE
         } else {
@@ -60,7 +85,7 @@ impl File for SignalFd {
     }
 
     fn wait_queue(&self) -> Option<&WaitQueue> {
-        Some(&SIGNALFD_QUEUE)
+        Some(&self.queue)
     }
 
     fn seeking(&self) -> Seeking {

@@ -147,6 +147,9 @@ pub fn clone(call: &mut Call, arguments: &CloneArguments) -> Result<Pid> {
 
 fn start(call: &mut Call, arguments: &CloneArguments) -> Result<Rc<Thread>> {
     arguments.check()?;
+    // It may have been killed on its way into the kernel, and its child would escape that.
+    ensure(!call.thread.is_ending(), Errno::EINTR)?;
+    libos_task::scheduler::make_room(Thread::count() + 1, |size| Ok(frames::reserve(size)?))?;
     // All users count together, since there is usually one.
     let is_over_limit =
         Thread::count().max(super::count()) as u64 >= call.process.limit(RLIMIT_NPROC).soft;
@@ -206,15 +209,6 @@ fn start(call: &mut Call, arguments: &CloneArguments) -> Result<Rc<Thread>> {
     }
     if arguments.has(CLONE_PIDFD) {
         let _ = call.install(pidfd::open(process, libos_vfs::OpenFlags::empty()), true);
-    }
-    // The process may have been told to end while this thread ran its program.
-    if let Some(status) = call
-        .thread
-        .exit_status
-        .get()
-        .filter(|_| arguments.has(CLONE_THREAD))
-    {
-        thread.end(status);
     }
     thread.task.wake();
     Ok(thread)

@@ -103,6 +103,7 @@ impl Process {
             self.descriptors.take(),
             self.executable.take(),
         ));
+        self.leave_directories();
         if let Some(terminal) = self.terminal().filter(|_| self.leads_session()) {
             terminal.lose_session();
         }
@@ -111,6 +112,17 @@ impl Process {
             hang_up_if_orphaned(&self.group(), &parent.group());
         }
         self.report(status);
+    }
+
+    /// A directory in `/proc` keeps its process, so ended ones could form a chain of any length.
+    fn leave_directories(&self) {
+        let shares_them = |other: Rc<Self>| {
+            !other.is_zombie() && Rc::ptr_eq(&other.directories, &self.directories)
+        };
+        if Rc::strong_count(&self.directories) == 1 || !super::all().any(shares_them) {
+            self.directories.root.replace(crate::fs::root());
+            self.directories.current.replace(crate::fs::root());
+        }
     }
 
     fn give_away_children(&self) {

@@ -3,11 +3,11 @@
 use alloc::rc::Rc;
 use alloc::string::String;
 
-use libos_core::{PAGE, USER_END, pool};
+use libos_core::{PAGE, USER_END};
 
 use super::{Process, Status, all, name_bytes};
-use crate::fs;
 use crate::signal::Signal;
+use crate::{fs, futex};
 
 /// Roughly what ending it would free.
 fn pages_held(process: &Process) -> usize {
@@ -18,9 +18,7 @@ fn pages_held(process: &Process) -> usize {
 /// Forgets cached files, or else kills the process that holds most.
 #[cold]
 pub fn out_of_memory() {
-    let free = pool::total_and_free().1;
-    fs::root().prune();
-    if pool::total_and_free().1 > free {
+    if fs::root().prune() {
         return;
     }
     let victim = all()
@@ -35,16 +33,20 @@ pub fn out_of_memory() {
         name_bytes(victim.name.get()),
         (memory.table.pages() as u64 * PAGE) >> 20,
     );
-    // Its threads may not run for a while, and never touch their memory again.
+    // Its threads may not run for a while, so what it holds is freed now, or others would be killed too.
     let shares_memory = |process: &Rc<Process>| {
         process
             .memory()
             .is_some_and(|other| Rc::ptr_eq(&other, &memory))
     };
-    all()
-        .filter(shares_memory)
-        .for_each(|process| process.exit(Status::Killed(Signal::KILL)));
-    memory.table.unmap(0..USER_END);
+    for process in all().filter(shares_memory) {
+        process.exit(Status::Killed(Signal::KILL));
+        process
+            .threads()
+            .for_each(|thread| futex::release_all(&thread, &memory));
+        drop(process.descriptors.take());
+    }
+    let _ = memory.unmap(0..USER_END);
     libos_host::log(format_args!(
         "motte: out of memory: killed process {} ({}), which had {mebibytes} MiB; raise --memory, or give Motte more EPC",
         victim.pid,

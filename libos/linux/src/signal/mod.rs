@@ -11,7 +11,8 @@ mod pending;
 mod send;
 mod set;
 
-use alloc::rc::Rc;
+use alloc::rc::{Rc, Weak};
+use alloc::vec::Vec;
 use core::cell::{Cell, RefCell};
 
 use libos_task::WaitQueue;
@@ -72,21 +73,37 @@ pub struct ProcessSignals {
     /// A child shares its parent's until either changes one.
     actions: RefCell<Rc<Actions>>,
     pub pending: Pending,
+    /// The queues of the signalfds that it has looked at. Each shows the signals of whoever looks.
+    signalfds: RefCell<Vec<Weak<WaitQueue>>>,
 }
 
 impl ProcessSignals {
+    pub fn add_signalfd(&self, queue: &Rc<WaitQueue>) {
+        let mut queues = self.signalfds.borrow_mut();
+        if !queues
+            .iter()
+            .any(|known| known.as_ptr() == Rc::as_ptr(queue))
+            && libos_memory::frames::reserve(2 * size_of_val(&queues[..])).is_ok()
+        {
+            queues.retain(|known| known.strong_count() > 0);
+            queues.push(Rc::downgrade(queue));
+        }
+    }
+
+    fn wake_signalfds(&self) {
+        let queue_at = |index: usize| self.signalfds.borrow().get(index).cloned();
+        (0..)
+            .map_while(queue_at)
+            .filter_map(|queue| queue.upgrade())
+            .for_each(|queue| queue.wake(libos_task::Events::READABLE));
+    }
+
     pub fn fork(&self) -> Self {
         Self {
             actions: self.actions.clone(),
-            pending: Pending::default(),
+            ..Self::default()
         }
     }
-}
-
-libos_core::kernel_local! {
-    /// Woken for each signal that a signalfd may want. A signalfd reads the signals of whoever reads it, so
-    /// it cannot wait on a queue of one process.
-    pub static SIGNALFD_QUEUE: WaitQueue = WaitQueue::new();
 }
 
 #[derive(Default)]

@@ -1,10 +1,10 @@
 //! Sending a signal, and what that does at once.
 
-use libos_task::{Events, Result};
+use libos_task::Result;
 use libos_vfs::Credentials;
 use linux_raw_sys::general::RLIMIT_SIGPENDING;
 
-use super::{Action, Pending, SIGNALFD_QUEUE, Signal, SignalInfo, SignalSet};
+use super::{Action, Pending, Signal, SignalInfo, SignalSet};
 use crate::process::{Process, State, Status, Thread};
 
 impl Thread {
@@ -63,7 +63,7 @@ impl Process {
         }
         pending.add(info, self.limit(RLIMIT_SIGPENDING).soft)?;
         if is_blocked {
-            SIGNALFD_QUEUE.wake(Events::READABLE);
+            self.signals.wake_signalfds();
         }
         Ok(true)
     }

@@ -27,9 +27,7 @@ fn deadline(call: &Call, address: u64, clock: Option<Clock>) -> Result<u64> {
     else {
         return Ok(NEVER);
     };
-    if matches!(clock, Some(Clock::Realtime)) {
-        REALTIME_SET.add(&call.thread.task, Events::all());
-    }
+
     Ok(clock.map_or_else(|| call.deadline(Some(time)), |clock| clock.deadline(time)))
 }
 
@@ -46,12 +44,16 @@ fn wait(
     if waiter.as_ref().is_some_and(|waiter| waiter.was_woken()) {
         return Ok(0);
     }
+    let is_realtime = timeout.0 != 0 && matches!(timeout.1, Some(Clock::Realtime));
     let deadline = deadline(call, timeout.0, timeout.1)?;
     if waiter.is_none() {
         if !prepare()? {
             return Ok(0);
         }
         call.keep(Waiter::enqueue(call.thread, key, bits));
+    }
+    if is_realtime {
+        REALTIME_SET.add(&call.thread.task, Events::all());
     }
     let error = call.block_until(
         deadline,

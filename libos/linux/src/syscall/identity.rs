@@ -80,7 +80,6 @@ fn change_ids(
     select: Selector,
     change: impl FnOnce(Ids, bool) -> Result<Ids>,
 ) -> Result {
-    libos_memory::frames::reserve(size_of_val(&call.credentials().groups[..]))?;
     let mut credentials = (*call.credentials()).clone();
     let is_root = credentials.is_root();
     let ids = select(&mut credentials);
@@ -217,10 +216,11 @@ pub fn setgroups(call: &mut Call, count: i32, address: u64) -> Result {
     ensure(count as usize <= MAX_GROUPS, Errno::EINVAL)?;
     let mut groups = call.memory.read_array::<u32>(address, count as usize)?;
     groups.sort_unstable();
+    libos_memory::frames::reserve(size_of_val(&groups[..]))?;
     call.thread.set_credentials(Credentials {
         user: old.user,
         group: old.group,
-        groups,
+        groups: groups.into(),
     });
     Ok(())
 }

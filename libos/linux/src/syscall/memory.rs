@@ -82,6 +82,9 @@ fn file_mapping(open: &OpenFile, rights: Rights, is_shared: bool) -> Result<Rc<M
     } else {
         Rights::all()
     };
+    if is_shared && max_rights.contains(Rights::WRITE) {
+        open.inode.mark_modified();
+    }
     open.inode.touch_accessed();
     Ok(Mapping::new(
         object.clone(),

@@ -43,6 +43,7 @@ fn wait(
     };
     // A signal that only the call's own mask lets through stays pending.
     call.thread.restore_mask();
+    call.thread.task.leave_queues();
     result
 }
 

@@ -1,7 +1,6 @@
 //! The calls for signals.
 
 use alloc::rc::Rc;
-use core::cell::Cell;
 
 use libos_task::{Errno, Result, ensure};
 use libos_vfs::OpenFile;
@@ -130,16 +129,14 @@ pub fn signalfd4(call: &mut Call, fd: Fd, mask: u64, size: usize, flags: u32) ->
     let (mask, (flags, is_cloexec)) = (read_mask(call, mask, size)?, descriptor_flags(flags, 0)?);
     if fd.0 == -1 {
         return call.install(
-            OpenFile::anonymous("[signalfd]", flags, SignalFd(Cell::new(mask))),
+            OpenFile::anonymous("[signalfd]", flags, SignalFd::new(mask)),
             is_cloexec,
         );
     }
     call.file(fd)?
         .downcast::<SignalFd>()
         .ok_or(Errno::EINVAL)?
-        .0
-        .set(mask);
-    signal::SIGNALFD_QUEUE.wake(libos_task::Events::READABLE);
+        .set_mask(mask);
     Ok(fd.0)
 }
 

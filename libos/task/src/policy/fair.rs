@@ -105,6 +105,10 @@ impl Policy for Fair {
         self.ready.retain(|entry| !Rc::ptr_eq(&entry.task, task));
     }
 
+    fn make_room(&mut self, tasks: usize) {
+        self.ready.reserve_exact(tasks - self.ready.len());
+    }
+
     fn charge(&mut self, task: &Task, time: u64) {
         if task.priority.get().realtime == 0 {
             task.virtual_time

@@ -26,6 +26,9 @@ pub trait Policy {
 
     fn remove(&mut self, task: &Rc<Task>);
 
+    /// For so many tasks in all, at up to 64 bytes each.
+    fn make_room(&mut self, tasks: usize);
+
     /// The task has run for so many nanoseconds more.
     fn charge(&mut self, _task: &Task, _time: u64) {}
 

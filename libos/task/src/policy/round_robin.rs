@@ -25,6 +25,10 @@ impl Policy for RoundRobin {
         self.0.retain(|other| !Rc::ptr_eq(other, task));
     }
 
+    fn make_room(&mut self, tasks: usize) {
+        self.0.reserve_exact(tasks - self.0.len());
+    }
+
     fn should_preempt(&self, _running: &Task, time: u64) -> bool {
         time >= SLICE && !self.0.is_empty()
     }

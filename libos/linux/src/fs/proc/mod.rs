@@ -82,7 +82,7 @@ pub fn mount() -> Rc<Inode> {
     let make = |pid: Pid| {
         let owner = crate::process::find(pid)
             .or_else(|| Some(crate::process::find_thread(pid)?.process.clone()));
-        owner.map(|owner| process::directory(&owner, pid))
+        owner.map(|owner| process::directory(&owner, pid, true))
     };
     let processes = Numbered {
         kind: Kind::Directory,

@@ -26,6 +26,8 @@ use crate::timer::TICKS_PER_SECOND;
 struct Subject {
     process: Rc<Process>,
     tid: Pid,
+    /// A thread's directory has no `task` again.
+    has_threads: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -94,10 +96,11 @@ impl Entry {
     }
 }
 
-pub fn directory(process: &Rc<Process>, tid: Pid) -> Rc<Inode> {
+pub fn directory(process: &Rc<Process>, tid: Pid, has_threads: bool) -> Rc<Inode> {
     let subject = Subject {
         process: process.clone(),
         tid,
+        has_threads,
     };
     subject.inode(
         0,
@@ -109,7 +112,8 @@ pub fn directory(process: &Rc<Process>, tid: Pid) -> Rc<Inode> {
 
 impl DirectorySource for Subject {
     fn lookup(&self, name: &[u8]) -> Result<Rc<Inode>> {
-        let (index, (_, entry)) = ENTRIES
+        let (index, (_, entry)) = self
+            .entries()
             .iter()
             .enumerate()
             .find(|(_, entry)| entry.0.as_bytes() == name)
@@ -140,13 +144,15 @@ impl DirectorySource for Subject {
     }
 
     fn list(&self, visit: &mut dyn FnMut(DirectoryEntry) -> Result) -> Result {
-        (1..).zip(ENTRIES).try_for_each(|(index, (name, entry))| {
-            visit(DirectoryEntry {
-                name: name.as_bytes().into(),
-                number: self.number(index),
-                kind: Some(entry.kind()),
+        (1..)
+            .zip(self.entries())
+            .try_for_each(|(index, (name, entry))| {
+                visit(DirectoryEntry {
+                    name: name.as_bytes().into(),
+                    number: self.number(index),
+                    kind: Some(entry.kind()),
+                })
             })
-        })
     }
 
     fn is_volatile(&self) -> bool {
@@ -180,6 +186,10 @@ fn ticks(time: u64) -> u64 {
 }
 
 impl Subject {
+    fn entries(&self) -> &'static [(&'static str, Entry)] {
+        &ENTRIES[usize::from(!self.has_threads)..]
+    }
+
     fn number(&self, index: u64) -> u64 {
         (self.tid as u64) << 32 | index
     }
@@ -239,7 +249,7 @@ impl Subject {
                 .threads
                 .borrow()
                 .contains_key(&tid)
-                .then(|| directory(&process, tid))
+                .then(|| directory(&process, tid, false))
         };
         Numbered {
             kind: Kind::Directory,

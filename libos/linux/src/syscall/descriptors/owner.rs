@@ -35,7 +35,7 @@ pub fn of(open: &Rc<OpenFile>) -> Rc<Owner> {
         });
         open.file
             .wait_queue()
-            .inspect(|queue| queue.observe(Rc::downgrade(&owner) as _));
+            .inspect(|queue| _ = queue.observe(Rc::downgrade(&owner) as _));
         owner
     });
     (owner.clone() as Rc<dyn Any>)
