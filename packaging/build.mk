@@ -7,7 +7,7 @@ LINTS += lint-packaging
 .PHONY: deb rpm self-test lint-packaging
 
 .SECONDEXPANSION:
-deb rpm: cli boot monitor sdk self-test
+deb rpm: cli boot monitor libos sdk self-test
 	@packaging/build.sh $(BUILD) $@
 
 deb: $(BUILD)/lib/motte/kernels/6.1/motte.ko $(BUILD)/lib/motte/kernels/6.1-cloud/motte.ko

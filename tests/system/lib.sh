@@ -26,6 +26,15 @@ expect_output() {
     done
 }
 
+# expect_same_in_enclave COMMAND...: it succeeds and prints the same under motte run as on Linux.
+expect_same_in_enclave() {
+    expect_status 0 "$@"
+    on_linux=$output
+    [ -n "$on_linux" ] || fail "'$*' prints nothing to compare"
+    expect_status 0 motte run -- "$@"
+    expect_equal "what '$*' prints in an enclave" "$output" "$on_linux"
+}
+
 # The first value of this name in `motte status --json`.
 status_field() {
     motte status --json | sed -n "s/^ *\"$1\": \"*\([^\",]*\).*/\1/p" | head -n 1

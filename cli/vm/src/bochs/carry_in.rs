@@ -55,6 +55,7 @@ pub fn gather(
     for path in [
         installation.program(),
         &installation.monitor(),
+        &installation.libos(),
         &installation.module(&machine.kernel),
     ] {
         plan.add(path, true)?;

@@ -4,11 +4,13 @@ use std::io;
 
 use anyhow::{Error, Result, anyhow};
 use libos_abi::layout::{BUFFER_SIZE, CHUNK, VCPU_TCS, vcpu_area};
+use libos_abi::request::Request;
 use motte_abi::growth::{Change, PageRequest};
 use motte_abi::ioctl::{ENCLAVE_DEVICE, EnclaveConfigure};
 use motte_abi::settings::{HostMemory, Mode};
 use motte_abi::sgx::{Attributes, ErrorCode, Secs, SigStruct};
 use motte_loader::bare::{Device, Mapping, TcsEntry};
+use rustix::thread::{MembarrierCommand, membarrier};
 use zerocopy::FromZeros;
 
 use super::Image;
@@ -122,8 +124,19 @@ impl Enclave {
         TcsEntry::bare(self.space.range().start + (vcpu_area(vcpu) + VCPU_TCS) as usize)
     }
 
+    /// For the requests that concern the enclave itself.
+    pub fn serve(&self, request: Request, argument: u64) -> io::Result<()> {
+        match request {
+            Request::AddChunk => self.change_chunk(Change::Add, argument),
+            Request::TrimChunk => self.change_chunk(Change::Trim, argument),
+            Request::RemoveChunk => self.change_chunk(Change::Remove, argument),
+            Request::InterruptVcpus => Ok(membarrier(MembarrierCommand::PrivateExpedited)?),
+            _ => Err(rustix::io::Errno::NOSYS.into()),
+        }
+    }
+
     /// It succeeds only for the whole chunk. Pages of one that was added in part wait for the next attempt.
-    pub fn change_chunk(&self, change: Change, offset: u64) -> io::Result<()> {
+    fn change_chunk(&self, change: Change, offset: u64) -> io::Result<()> {
         let (mut offset, mut size) = (offset as usize, CHUNK as usize);
         while size > 0 {
             let done = self.device.change_pages(PageRequest {

@@ -14,7 +14,7 @@ use motte_common::control::Control;
 use crate::Options;
 use crate::process::Process;
 pub use image::Image;
-use load::Enclave;
+pub use load::{Enclave, debug_sigstruct, open_device};
 
 fn epc_size() -> Result<u64> {
     let epc = Control::open()?.running_status()?.epc;
@@ -24,7 +24,7 @@ fn epc_size() -> Result<u64> {
 /// Runs the program in a debug enclave, over the kernel in this file. The process ends with the program.
 pub fn run(options: &Options, kernel: &Path) -> Result<Infallible> {
     let process = Process::new(options)?;
-    let device = load::open_device()?;
+    let device = open_device()?;
     let memory = options
         .memory
         .map_or_else(epc_size, Ok)
@@ -37,7 +37,7 @@ pub fn run(options: &Options, kernel: &Path) -> Result<Infallible> {
     let enclave = Enclave::load(
         device,
         &image,
-        &load::debug_sigstruct(&image),
+        &debug_sigstruct(&image),
         process.runner.buffer(),
     )?;
     drop(image);

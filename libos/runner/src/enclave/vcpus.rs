@@ -2,11 +2,8 @@
 
 use std::convert::Infallible;
 use std::ffi::{c_int, c_void};
-use std::io;
 
 use anyhow::{Context, Result};
-use libos_abi::request::Request;
-use motte_abi::growth::Change;
 use motte_loader::bare::is_aep;
 use rustix::thread::{MembarrierCommand, membarrier};
 
@@ -51,16 +48,6 @@ fn keep_tick() {
     unsafe { libc::setitimer(libc::ITIMER_VIRTUAL, &timer, std::ptr::null_mut()) };
 }
 
-fn serve_machine(enclave: &Enclave, request: Request, argument: u64) -> io::Result<()> {
-    match request {
-        Request::AddChunk => enclave.change_chunk(Change::Add, argument),
-        Request::TrimChunk => enclave.change_chunk(Change::Trim, argument),
-        Request::RemoveChunk => enclave.change_chunk(Change::Remove, argument),
-        Request::InterruptVcpus => Ok(membarrier(MembarrierCommand::PrivateExpedited)?),
-        _ => Err(rustix::io::Errno::NOSYS.into()),
-    }
-}
-
 fn run_one(process: &Process, enclave: &Enclave, index: usize) -> ! {
     let (vcpu, entry) = (
         Vcpu::new(index).unwrap_or_else(|error| fail(error)),
@@ -71,7 +58,7 @@ fn run_one(process: &Process, enclave: &Enclave, index: usize) -> ! {
         // SAFETY: only this thread has this index, and the enclave's host memory is `buffer`.
         let request = unsafe { entry.exchange(reply) };
         reply = process.serve(&vcpu, request, |request, argument| {
-            serve_machine(enclave, request, argument)
+            enclave.serve(request, argument)
         });
     }
 }

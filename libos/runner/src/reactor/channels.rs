@@ -147,7 +147,7 @@ impl Channels {
                     channel,
                     self.ports
                         .udp_socket(value as u16)
-                        .and_then(Datagrams::new)
+                        .and_then(|socket| Datagrams::new(socket, value != 0))
                         .map(Protocol::Udp),
                 );
             }

@@ -1,4 +1,5 @@
-//! A UDP socket. An error loses one datagram, and nothing else.
+//! A UDP socket. An error loses one datagram. Only the lack of a route is reported, which a resolver would
+//! otherwise wait long for, and never on a published port, which must stay open for other peers.
 
 use std::collections::VecDeque;
 use std::net::{IpAddr, SocketAddr};
@@ -14,16 +15,20 @@ use super::socket::{Flow, Message};
 pub struct Datagrams {
     pub socket: OwnedFd,
     is_ipv6: bool,
+    is_published: bool,
+    lacks_route: bool,
     /// Payloads for which the socket has had no room yet.
     unsent: VecDeque<Vec<u8>>,
 }
 
 impl Datagrams {
-    pub fn new(socket: OwnedFd) -> Result<Self, Errno> {
+    pub fn new(socket: OwnedFd, is_published: bool) -> Result<Self, Errno> {
         let is_ipv6 = net::getsockname(&socket)?.address_family() == AddressFamily::INET6;
         Ok(Self {
             socket,
             is_ipv6,
+            is_published,
+            lacks_route: false,
             unsent: VecDeque::new(),
         })
     }
@@ -33,13 +38,16 @@ impl Datagrams {
     }
 
     /// Returns false if it must be tried again.
-    fn write(&self, flow: &mut Flow, payload: &[u8]) -> bool {
+    fn write(&mut self, flow: &mut Flow, payload: &[u8]) -> bool {
         if let Some((mut peer, data)) = address::read(payload) {
             if let (IpAddr::V4(ip), true) = (peer.ip(), self.is_ipv6) {
                 peer.set_ip(ip.to_ipv6_mapped().into());
             }
-            if net::sendto(&self.socket, data, SendFlags::empty(), &peer) == Err(Errno::AGAIN) {
-                return false;
+            match net::sendto(&self.socket, data, SendFlags::empty(), &peer) {
+                Err(Errno::AGAIN) => return false,
+                result => {
+                    self.lacks_route |= result == Err(Errno::NETUNREACH) && !self.is_published
+                }
             }
         }
         flow.sent += payload.len();
@@ -53,12 +61,10 @@ impl Datagrams {
     }
 
     pub fn flush(&mut self, flow: &mut Flow) {
-        while self
-            .unsent
-            .front()
-            .is_some_and(|payload| self.write(flow, payload))
-        {
-            self.unsent.pop_front();
+        while let Some(payload) = self.unsent.pop_front() {
+            if !self.write(flow, &payload) {
+                return self.unsent.push_front(payload);
+            }
         }
     }
 
@@ -72,6 +78,12 @@ impl Datagrams {
     }
 
     pub fn next_completion(&mut self, flow: &mut Flow, payload: &mut [u8]) -> Option<Message> {
+        if std::mem::take(&mut self.lacks_route) {
+            return Some(Message::value(
+                Completion::Failed,
+                Errno::NETUNREACH.raw_os_error() as u32,
+            ));
+        }
         if !flow.is_readable || flow.credit < payload.len() && !self.is_next_covered(flow.credit) {
             return None;
         }
