@@ -34,12 +34,16 @@
 #define MOTTE_SIGNED_RESIDENT 0x4d010010U
 #define MOTTE_SIGNED_RESIDENT_MASK 0xffff0010U
 #define MOTTE_CONFIGURE_RESIDENT 0x1ULL
+#define MOTTE_EPC_LIMIT_NONE 0xffffffffffffffffULL
+#define MOTTE_EPC_LIMIT_REQUIRED 0xfffffffffffffffeULL
 #define MOTTE_IOC_LAUNCH 0x40a8a500U
 #define MOTTE_IOC_UNLOAD 0xa501U
 #define MOTTE_IOC_STATUS 0x8200a502U
 #define MOTTE_IOC_LOG 0xd000a503U
 #define MOTTE_IOC_LIST_ENCLAVES 0xc010a504U
 #define MOTTE_IOC_OFFER_ENCLAVES 0xa505U
+#define MOTTE_IOC_SET_EPC_LIMIT 0x4010a506U
+#define MOTTE_IOC_LIST_EPC_LIMITS 0xc010a507U
 #define MOTTE_IOC_ENCLAVE_CONFIGURE 0x4020a510U
 #define MOTTE_IOC_ENCLAVE_STATUS 0x80c0a511U
 #define MOTTE_IOC_ENCLAVE_AUGMENT 0xc018a512U
@@ -518,9 +522,24 @@ struct motte_launch {
 	__u8 owner[64];
 };
 
-struct motte_list_enclaves {
+struct motte_list {
 	__u64 array;
 	__u64 count;
+};
+
+struct motte_set_epc_limit {
+	__u64 cgroup;
+	__u64 bytes;
+};
+
+struct motte_epc_limit_status {
+	__u64 cgroup;
+	__u64 bytes;
+	__u64 pages;
+	__u64 enclaves;
+	__u64 refusals;
+	__u8 reserved[24];
+	__u8 path[960];
 };
 
 struct motte_evidence_buffer {

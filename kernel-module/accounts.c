@@ -1,12 +1,13 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0
 /*
- * What each user holds: frames of the EPC, and pinned memory. Frames that cannot be evicted are
- * lost to everybody else, so a user may keep only a part of those that the other users have left.
- * One user alone can then never shut the next one out.
+ * What each user or container holds: frames of the EPC, and pinned memory. Frames that cannot be
+ * evicted are lost to everybody else, so each may keep only a part of those that the others have
+ * left. One alone can then never shut the next one out.
  */
 #include <linux/capability.h>
 #include <linux/cred.h>
 #include <linux/moduleparam.h>
+#include <linux/pid_namespace.h>
 #include <linux/sched/signal.h>
 #include <linux/user_namespace.h>
 
@@ -14,40 +15,46 @@
 
 static unsigned int user_share = 90;
 module_param(user_share, uint, 0644);
-MODULE_PARM_DESC(user_share, "How much of the EPC that others have left one user may keep, in percent");
+MODULE_PARM_DESC(user_share, "How much of the EPC that others have left one user or container may keep, in percent");
 
 static DEFINE_MUTEX(lock);
 static LIST_HEAD(accounts);
 
-/*
- * All the users of a user namespace count as the one who made it, unless that is root. Invalid for
- * who may exceed limits.
- */
-static kuid_t account_holder(void)
+/* The user who made a user namespace, or one around it, unless that is root. */
+static kuid_t maker_or(struct user_namespace *namespace, kuid_t user)
 {
-	struct user_namespace *namespace;
-	kuid_t user = current_uid();
-
-	if (ns_capable_noaudit(&init_user_ns, CAP_SYS_RESOURCE))
-		return INVALID_UID;
-	for (namespace = current_user_ns(); namespace->parent; namespace = namespace->parent) {
+	for (; namespace->parent; namespace = namespace->parent) {
 		if (!uid_eq(namespace->owner, GLOBAL_ROOT_UID))
 			user = namespace->owner;
 	}
 	return user;
 }
 
-static struct motte_account *find_or_add(kuid_t user)
+/*
+ * The caller's outermost PID namespace, if root made it. User ids cannot tell containers apart: many
+ * run under the same one, and root in a container can take any.
+ */
+static struct pid_namespace *current_container(void)
+{
+	struct pid_namespace *namespace = task_active_pid_ns(current);
+
+	while (namespace->level > 1)
+		namespace = namespace->parent;
+	return namespace->level && !uid_valid(maker_or(namespace->user_ns, INVALID_UID)) ? namespace : NULL;
+}
+
+static struct motte_account *find_or_add(kuid_t user, struct pid_namespace *container)
 {
 	struct motte_account *account;
 
 	list_for_each_entry(account, &accounts, link) {
-		if (uid_eq(account->user, user))
+		if (uid_eq(account->user, user) && account->container == container)
 			return account;
 	}
 	account = kzalloc(sizeof(*account), GFP_KERNEL);
 	if (account) {
 		account->user = user;
+		account->container = container ? get_pid_ns(container) : NULL;
 		list_add(&account->link, &accounts);
 	}
 	return account;
@@ -56,11 +63,17 @@ static struct motte_account *find_or_add(kuid_t user)
 /* The calling process's, or NULL if memory is short. */
 struct motte_account *motte_account_get(void)
 {
-	kuid_t user = account_holder();
+	struct pid_namespace *container = NULL;
 	struct motte_account *account;
+	kuid_t user = INVALID_UID;
 
+	if (!ns_capable_noaudit(&init_user_ns, CAP_SYS_RESOURCE)) {
+		container = current_container();
+		if (!container)
+			user = maker_or(current_user_ns(), current_uid());
+	}
 	mutex_lock(&lock);
-	account = find_or_add(user);
+	account = find_or_add(user, container);
 	if (account)
 		account->references++;
 	mutex_unlock(&lock);
@@ -72,6 +85,8 @@ void motte_account_put(struct motte_account *account)
 	mutex_lock(&lock);
 	if (!--account->references) {
 		list_del(&account->link);
+		if (account->container)
+			put_pid_ns(account->container);
 		kfree(account);
 	}
 	mutex_unlock(&lock);
@@ -113,9 +128,9 @@ bool motte_account_may_keep(const struct motte_account *account, u64 frames, u32
 {
 	u64 share = ((u64)account->kept_frames + available) * READ_ONCE(user_share) / 100;
 
-	if (!uid_valid(account->user) || account->kept_frames + frames <= share + margin)
+	if ((!uid_valid(account->user) && !account->container) || account->kept_frames + frames <= share + margin)
 		return true;
-	pr_info_ratelimited("user %u has used up its share of the EPC, which the parameter user_share sets\n",
-			    from_kuid(&init_user_ns, account->user));
+	pr_info_ratelimited("the %s of %s[%d] has used up its share of the EPC, which the parameter user_share sets\n",
+			    account->container ? "container" : "user", current->comm, task_tgid_nr(current));
 	return false;
 }

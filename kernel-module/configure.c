@@ -112,6 +112,7 @@ void motte_enclave_unpin(struct motte_enclave *enclave)
 		return;
 	unpin_user_pages_dirty_lock(enclave->buffer, enclave->buffer_pages, true);
 	kvfree(enclave->buffer);
+	enclave->buffer = NULL;
 	uncharge_pins(enclave, enclave->buffer_pages);
 }
 

@@ -1,8 +1,9 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0
-/* /dev/motte: launches and unloads the monitor, and reports on it. */
+/* /dev/motte: launches and unloads the monitor, and reports on it. /proc/driver/motte is a part of it. */
 #include <linux/capability.h>
 #include <linux/cred.h>
 #include <linux/module.h>
+#include <linux/proc_fs.h>
 #include <linux/reboot.h>
 #include <linux/slab.h>
 #include <linux/uaccess.h>
@@ -93,8 +94,9 @@ static int read_log(void __user *argument)
 }
 
 /* Describes up to `room` enclaves, and returns how many there are. */
-static long describe_enclaves(struct motte_enclave_status *array, u64 room)
+static long describe_enclaves(void *memory, u64 room)
 {
+	struct motte_enclave_status *array = memory;
 	bool sees_all = ns_capable_noaudit(&init_user_ns, CAP_SYS_PTRACE);
 	struct motte_enclave *enclave;
 	long count = 0;
@@ -114,33 +116,49 @@ static long describe_enclaves(struct motte_enclave_status *array, u64 room)
 	return error ?: count;
 }
 
-static int list_enclaves(struct motte_list_enclaves __user *argument)
+static int list(struct motte_list __user *argument, long (*describe)(void *, u64), size_t entry_size)
 {
-	struct motte_list_enclaves request;
-	struct motte_enclave_status *array;
+	struct motte_list request;
 	long count, room;
+	void *array;
 	int error;
 
 	if (copy_from_user(&request, argument, sizeof(request)))
 		return -EFAULT;
 	/* More may come between the count and the list; then the room has to grow. */
 	for (room = 0;; room = min_t(u64, count, request.count)) {
-		array = kvcalloc(room, sizeof(*array), GFP_KERNEL_ACCOUNT);
+		array = kvcalloc(room, entry_size, GFP_KERNEL_ACCOUNT);
 		if (!array)
 			return -ENOMEM;
-		count = describe_enclaves(array, room);
+		count = describe(array, room);
 		if (count <= room || room == request.count)
 			break;
 		kvfree(array);
 	}
 	if (count < 0)
 		error = count;
-	else if (copy_to_user(u64_to_user_ptr(request.array), array, min(count, room) * sizeof(*array)))
+	else if (copy_to_user(u64_to_user_ptr(request.array), array, min(count, room) * entry_size))
 		error = -EFAULT;
 	else
 		error = put_user(count, &argument->count);
 	kvfree(array);
 	return error;
+}
+
+static long limits_ioctl(struct file *file, unsigned int command, unsigned long address)
+{
+	void __user *argument = (void __user *)address;
+
+	switch (command) {
+	case MOTTE_IOC_STATUS:
+		return report_status(argument);
+	case MOTTE_IOC_SET_EPC_LIMIT:
+		return motte_limit_set(argument);
+	case MOTTE_IOC_LIST_EPC_LIMITS:
+		return list(argument, motte_limits_describe, sizeof(struct motte_epc_limit_status));
+	default:
+		return -ENOTTY;
+	}
 }
 
 static long control_ioctl(struct file *file, unsigned int command, unsigned long address)
@@ -153,11 +171,13 @@ static long control_ioctl(struct file *file, unsigned int command, unsigned long
 	case MOTTE_IOC_UNLOAD:
 		return change_state(command, argument);
 	case MOTTE_IOC_STATUS:
-		return report_status(argument);
+	case MOTTE_IOC_SET_EPC_LIMIT:
+	case MOTTE_IOC_LIST_EPC_LIMITS:
+		return limits_ioctl(file, command, address);
 	case MOTTE_IOC_LOG:
 		return read_log(argument);
 	case MOTTE_IOC_LIST_ENCLAVES:
-		return list_enclaves(argument);
+		return list(argument, describe_enclaves, sizeof(struct motte_enclave_status));
 	default:
 		return motte_attestation_ioctl(command, argument);
 	}
@@ -175,12 +195,32 @@ static struct miscdevice control_device = {
 	.fops = &control_operations,
 };
 
+static int limits_open(struct inode *inode, struct file *file)
+{
+	return capable(CAP_SYS_RESOURCE) ? nonseekable_open(inode, file) : -EPERM;
+}
+
+/* For Kubernetes' device plugin, whose container could open a device only if it were privileged. */
+static const struct proc_ops limits_operations = {
+	.proc_open = limits_open,
+	.proc_ioctl = limits_ioctl,
+};
+
+static struct proc_dir_entry *limits_file;
+
 static int __init motte_init(void)
 {
-	int error = register_reboot_notifier(&motte_reboot_notifier) ?: misc_register(&control_device);
+	int error = register_reboot_notifier(&motte_reboot_notifier);
 
 	if (error)
+		return error;
+	limits_file = proc_create("driver/motte", 0400, NULL, &limits_operations);
+	error = limits_file ? misc_register(&control_device) : -ENOMEM;
+	if (error) {
+		proc_remove(limits_file);
+		motte_limits_exit();
 		unregister_reboot_notifier(&motte_reboot_notifier);
+	}
 	return error;
 }
 module_init(motte_init);
@@ -188,6 +228,8 @@ module_init(motte_init);
 static void __exit motte_exit(void)
 {
 	misc_deregister(&control_device);
+	proc_remove(limits_file);
+	motte_limits_exit();
 	motte_invalidation_logs_exit();
 	unregister_reboot_notifier(&motte_reboot_notifier);
 }

@@ -32,8 +32,6 @@ static int ecreate(struct motte_enclave *enclave, const struct motte_secs *secs)
 {
 	phys_addr_t page;
 
-	if (!motte_running)
-		return -ENODEV;
 	mutex_lock(&enclave->pages_lock);
 	page = motte_epc_alloc(enclave, true);
 	motte_pages_unlock(enclave);
@@ -65,8 +63,14 @@ static int create(struct motte_enclave *enclave, void __user *argument)
 	secs = copy_operand(argument, sizeof(*secs));
 	if (IS_ERR(secs))
 		return PTR_ERR(secs);
+	motte_limit_await();
 	mutex_lock(&motte_lock);
-	error = ecreate(enclave, secs);
+	error = motte_running ? motte_limit_attach(enclave) : -ENODEV;
+	if (!error) {
+		error = ecreate(enclave, secs);
+		if (error)
+			motte_limit_detach(enclave);
+	}
 	mutex_unlock(&motte_lock);
 	kfree(secs);
 	return error;
@@ -157,14 +161,22 @@ static int dispatch(struct motte_enclave *enclave, unsigned int command, void __
 	}
 }
 
+static bool admits_caller(struct motte_enclave *enclave)
+{
+	return !READ_ONCE(enclave->revoked) && motte_limit_admits_caller(enclave);
+}
+
 static long enclave_ioctl(struct file *file, unsigned int command, unsigned long argument)
 {
 	struct motte_enclave *enclave = file->private_data;
 	int error;
 
+	/* Also before the lock, or a stranger could keep that busy and so put off the revocation. */
+	if (!admits_caller(enclave))
+		return -EACCES;
 	if (mutex_lock_killable(&enclave->lock))
 		return -EINTR;
-	error = dispatch(enclave, command, (void __user *)argument);
+	error = admits_caller(enclave) ? dispatch(enclave, command, (void __user *)argument) : -EACCES;
 	mutex_unlock(&enclave->lock);
 	return error;
 }
@@ -198,18 +210,45 @@ free_enclave:
 	return -ENOMEM;
 }
 
+static void destroy(struct motte_enclave *enclave)
+{
+	mutex_lock(&enclave->pages_lock);
+	if (enclave->revoked) {
+		motte_request(MOTTE_CALL_PAUSE, enclave->secs, true, 0);
+		unmap_mapping_range(&enclave->mappings, 0, 0, true);
+	}
+	motte_pages_remove_all(enclave);
+	/* From here on a fault adds no page. */
+	enclave->initialized = false;
+	motte_pages_unlock(enclave);
+	mutex_lock(&motte_lock);
+	motte_epc_remove(enclave, enclave->secs);
+	enclave->secs = 0;
+	list_del(&enclave->link);
+	motte_limit_detach(enclave);
+	mutex_unlock(&motte_lock);
+}
+
+/* Destroys an enclave whose file is still open, and may be mapped. Needs its lock. */
+void motte_enclave_revoke(struct motte_enclave *enclave)
+{
+	WRITE_ONCE(enclave->revoked, true);
+	destroy(enclave);
+	motte_enclave_unpin(enclave);
+}
+
 /* Every mapping holds the file, so this runs when the last process is done, however it ended. */
 static int enclave_release(struct inode *inode, struct file *file)
 {
 	struct motte_enclave *enclave = file->private_data;
 
-	if (enclave->secs) {
-		mutex_lock(&enclave->pages_lock);
-		motte_pages_remove_all(enclave);
-		motte_pages_unlock(enclave);
+	mutex_lock(&enclave->lock);
+	if (enclave->secs)
+		destroy(enclave);
+	mutex_unlock(&enclave->lock);
+	if (enclave->revoked) {
+		/* Whoever revoked it lets go of its lock under this one. */
 		mutex_lock(&motte_lock);
-		motte_epc_remove(enclave, enclave->secs);
-		list_del(&enclave->link);
 		mutex_unlock(&motte_lock);
 	}
 	motte_enclave_unpin(enclave);

@@ -75,14 +75,14 @@ void motte_epc_classify(struct motte_page *page)
 	spin_unlock(&lock);
 }
 
-/* Whether the enclave may have so many more frames that cannot be evicted. */
+/* Whether the enclave may have so many more frames that cannot be evicted. A limit replaces the share. */
 static bool may_keep(struct motte_enclave *enclave, u64 frames)
 {
 	u32 margin = enclave->initialized && !enclave->resident ? GROWTH_RESERVE : 0;
 	u32 available = evictable_count + free_count;
 
 	return available + margin >= LEAST_EVICTABLE + GROWTH_RESERVE + frames &&
-	       motte_account_may_keep(enclave->account, frames, available, margin);
+	       (READ_ONCE(enclave->limit) || motte_account_may_keep(enclave->account, frames, available, margin));
 }
 
 /* The same, with nothing set aside. Taking the frames can still fail. */
@@ -212,16 +212,27 @@ void motte_epc_return(struct motte_enclave *enclave, phys_addr_t frame)
 	disown(enclave, frame, true);
 }
 
-/* Like motte_epc_take(), for a new page. Also gives 0 if the enclave's cgroup cannot pay for it. */
+/* For a page that is gone, and has left its frame or slot. */
+void motte_epc_uncommit(struct motte_enclave *enclave)
+{
+	motte_backing_uncommit(&enclave->payer);
+	motte_limit_uncharge_page(enclave);
+}
+
+/* Like motte_epc_take(), for a new page. Also gives 0 at the enclave's limit, or if its cgroup cannot pay. */
 phys_addr_t motte_epc_alloc(struct motte_enclave *enclave, bool for_good)
 {
 	phys_addr_t frame;
 
-	if (motte_backing_commit(&enclave->payer))
+	if (!motte_limit_charge_page(enclave))
 		return 0;
+	if (motte_backing_commit(&enclave->payer)) {
+		motte_limit_uncharge_page(enclave);
+		return 0;
+	}
 	frame = motte_epc_take(enclave, for_good);
 	if (!frame)
-		motte_backing_uncommit(&enclave->payer);
+		motte_epc_uncommit(enclave);
 	return frame;
 }
 
@@ -229,10 +240,10 @@ phys_addr_t motte_epc_alloc(struct motte_enclave *enclave, bool for_good)
 void motte_epc_free(struct motte_enclave *enclave, phys_addr_t frame)
 {
 	motte_epc_return(enclave, frame);
-	motte_backing_uncommit(&enclave->payer);
+	motte_epc_uncommit(enclave);
 }
 
-/* For a frame of an enclave that nobody has mapped, and so nobody can enter again. */
+/* For a frame of an enclave that nobody can enter again: it is paused, or mapped nowhere. */
 void motte_epc_remove(struct motte_enclave *enclave, phys_addr_t frame)
 {
 	u64 result;
@@ -243,6 +254,6 @@ void motte_epc_remove(struct motte_enclave *enclave, phys_addr_t frame)
 	}
 	WARN_ONCE(result && READ_ONCE(motte_running), "EREMOVE failed (%#llx); the page is lost\n", result);
 	disown(enclave, frame, !result);
-	motte_backing_uncommit(&enclave->payer);
+	motte_epc_uncommit(enclave);
 	cond_resched();
 }

@@ -105,6 +105,9 @@ static vm_fault_t enclave_fault(struct vm_fault *fault)
 	struct motte_enclave *enclave = fault->vma->vm_private_data;
 	vm_fault_t result;
 
+	/* The mapping may be older than the enclave. */
+	if (!motte_limit_admits_caller(enclave))
+		return VM_FAULT_SIGBUS;
 	mutex_lock(&enclave->pages_lock);
 	result = map_page(fault->vma, fault->address);
 	motte_pages_unlock(enclave);
@@ -178,6 +181,8 @@ int motte_enclave_mmap(struct file *file, struct vm_area_struct *vma)
 
 	if (!(vma->vm_flags & VM_SHARED))
 		return -EINVAL;
+	if (!motte_limit_admits_caller(file->private_data))
+		return -EACCES;
 	vma->vm_ops = &enclave_vm_operations;
 	vma->vm_private_data = file->private_data;
 	/* The enclave's base may not be known yet. See motte_pages_unmap(). */

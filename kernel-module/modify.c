@@ -54,6 +54,14 @@ static u64 missing_pages(struct motte_enclave *enclave, const struct change *cha
 	return count - present;
 }
 
+/* Trying in vain would fill the limit or the EPC for a moment, and starve the other enclaves. */
+static bool could_augment(struct motte_enclave *enclave, const struct change *change)
+{
+	u64 pages = missing_pages(enclave, change);
+
+	return motte_limit_has_room(enclave, pages) && (!enclave->resident || motte_epc_could_keep(enclave, pages));
+}
+
 /* Gives the reason why the page cannot take the change, or makes it ready for that. */
 static int prepare(struct motte_page *page, enum motte_call call, u64 value)
 {
@@ -146,11 +154,7 @@ static int change_some(struct motte_enclave *enclave, unsigned int command, stru
 	case SGX_IOC_ENCLAVE_REMOVE_PAGES:
 		return change_batch(enclave, MOTTE_CALL_REMOVE_TRIMMED, change, batch);
 	default:
-		/* Trying would fill the EPC for a moment, and starve the other enclaves. */
-		if (!change->count && enclave->resident &&
-		    !motte_epc_could_keep(enclave, missing_pages(enclave, change)))
-			return -ENOMEM;
-		return augment(enclave, change);
+		return change->count || could_augment(enclave, change) ? augment(enclave, change) : -ENOMEM;
 	}
 }
 

@@ -82,7 +82,9 @@ int motte_unload(void);
 /* accounts.c */
 struct motte_account {
 	struct list_head link;
+	/* A container's has no user. One with neither is for those who may exceed limits. */
 	kuid_t user;
+	struct pid_namespace *container;
 	unsigned int references;
 	unsigned long pinned_pages;
 	/* Its frames that cannot be evicted. Under the lock of epc.c. */
@@ -94,6 +96,21 @@ void motte_account_put(struct motte_account *account);
 struct motte_account *motte_account_charge_pins(unsigned long count);
 void motte_account_uncharge_pins(struct motte_account *account, unsigned long count);
 bool motte_account_may_keep(const struct motte_account *account, u64 frames, u32 available, u32 margin);
+
+/* limits.c */
+struct motte_enclave;
+struct motte_limit;
+
+void motte_limit_await(void);
+int motte_limit_attach(struct motte_enclave *enclave);
+void motte_limit_detach(struct motte_enclave *enclave);
+bool motte_limit_admits_caller(struct motte_enclave *enclave);
+bool motte_limit_has_room(struct motte_enclave *enclave, u64 pages);
+bool motte_limit_charge_page(struct motte_enclave *enclave);
+void motte_limit_uncharge_page(struct motte_enclave *enclave);
+int motte_limit_set(const struct motte_set_epc_limit __user *argument);
+long motte_limits_describe(void *array, u64 room);
+void motte_limits_exit(void);
 
 /* backing.c */
 struct motte_slot;
@@ -141,6 +158,10 @@ struct motte_enclave {
 	/* Both are those of the process that opened the device. */
 	struct motte_payer payer;
 	struct motte_account *account;
+	/* Its creator's, while it has a SECS. Under the lock of limits.c. */
+	struct cgroup *cgroup;
+	struct motte_limit *limit;
+	u64 charged_pages;
 	struct pid *creator;
 	kuid_t user;
 	u32 mode;
@@ -148,6 +169,7 @@ struct motte_enclave {
 	u32 init_error;
 	bool configured;
 	bool initialized;
+	bool revoked;
 	bool may_provision;
 	struct page **buffer;
 	unsigned long buffer_pages;
@@ -172,6 +194,7 @@ void motte_epc_exit(void);
 phys_addr_t motte_epc_take(struct motte_enclave *enclave, bool for_good);
 void motte_epc_return(struct motte_enclave *enclave, phys_addr_t frame);
 phys_addr_t motte_epc_alloc(struct motte_enclave *enclave, bool for_good);
+void motte_epc_uncommit(struct motte_enclave *enclave);
 void motte_epc_free(struct motte_enclave *enclave, phys_addr_t frame);
 void motte_epc_remove(struct motte_enclave *enclave, phys_addr_t frame);
 void motte_epc_classify(struct motte_page *page);
@@ -182,6 +205,7 @@ bool motte_epc_could_keep(struct motte_enclave *enclave, u64 frames);
 extern struct miscdevice motte_enclave_device;
 bool motte_enclave_holds(struct motte_enclave *enclave, u64 offset, u64 length);
 int motte_enclave_describe(struct motte_enclave *enclave, struct motte_enclave_status *out);
+void motte_enclave_revoke(struct motte_enclave *enclave);
 
 /* pages.c: all with the enclave's pages_lock */
 void motte_pages_unlock(struct motte_enclave *enclave);

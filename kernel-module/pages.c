@@ -264,7 +264,7 @@ void motte_pages_remove_all(struct motte_enclave *enclave)
 		if (page->frame)
 			motte_epc_remove(enclave, page->frame);
 		else
-			motte_backing_uncommit(&enclave->payer);
+			motte_epc_uncommit(enclave);
 		kfree(page);
 		cond_resched();
 	}

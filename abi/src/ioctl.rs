@@ -11,6 +11,9 @@ pub const ENCLAVE_DEVICE: &str = "/dev/sgx_enclave";
 pub const PROVISION_DEVICE: &str = "/dev/sgx_provision";
 /// The monitor's control device. It exists while the module is loaded.
 pub const CONTROL_DEVICE: &str = "/dev/motte";
+/// Takes [`STATUS`] and the two requests about EPC limits, for a container that may open no device.
+/// Opening it needs CAP_SYS_RESOURCE.
+pub const LIMITS_FILE: &str = "/proc/driver/motte";
 
 const SGX: u32 = 0xa4;
 const MOTTE: u32 = 0xa5;
@@ -21,7 +24,10 @@ const fn request<T>(direction: u32, family: u32, number: u32) -> u32 {
     direction << 30 | (size_of::<T>() as u32) << 16 | family << 8 | number
 }
 
-/// Fails with ENOMEM when the EPC is full, as do `ADD_PAGES` and `CONFIGURE`.
+/// Fails with ENOMEM when the EPC is full or a limit is reached, as do `ADD_PAGES` and `CONFIGURE`.
+/// The enclave comes under the caller's [limit](SET_EPC_LIMIT). From then on, requests and mappings
+/// fail with EACCES for a process that is not under the same one, and the enclave is destroyed once
+/// no process is.
 pub const ENCLAVE_CREATE: u32 = request::<EnclaveCreate>(IN, SGX, 0);
 /// Always finishes its whole range, unless it fails.
 pub const ENCLAVE_ADD_PAGES: u32 = request::<EnclaveAddPages>(IN | OUT, SGX, 1);
@@ -39,7 +45,7 @@ pub const ENCLAVE_CONFIGURE: u32 = request::<EnclaveConfigure>(IN, MOTTE, 0x10);
 pub const ENCLAVE_STATUS: u32 = request::<EnclaveStatus>(OUT, MOTTE, 0x11);
 /// EAUG for each page of the range that the enclave lacks, without the fault that Linux's driver
 /// needs. Fails with ENOMEM when the EPC is full. A resident enclave gets no page at all if the whole
-/// range is more than it could have.
+/// range is more than it could have, and neither does one whose limit lacks room for it.
 pub const ENCLAVE_AUGMENT: u32 = request::<EnclavePages>(IN | OUT, MOTTE, 0x12);
 
 /// Needs CAP_SYS_MODULE. Fails with EEXIST if the monitor runs, and with ENODEV if the
@@ -50,9 +56,16 @@ pub const UNLOAD: u32 = request::<()>(0, MOTTE, 1);
 pub const STATUS: u32 = request::<Status>(OUT, MOTTE, 2);
 /// Needs CAP_SYSLOG. After a refused launch, it gives that launch's log.
 pub const LOG: u32 = request::<LogChunk>(IN | OUT, MOTTE, 3);
-pub const LIST_ENCLAVES: u32 = request::<ListEnclaves>(IN | OUT, MOTTE, 4);
+/// Lists [`EnclaveStatus`].
+pub const LIST_ENCLAVES: u32 = request::<List>(IN | OUT, MOTTE, 4);
 /// Adds the SGX devices, unless they are there. Needs CAP_SYS_MODULE, and a monitor or else ENODEV.
 pub const OFFER_ENCLAVES: u32 = request::<()>(0, MOTTE, 5);
+/// Needs CAP_SYS_RESOURCE. Fails with EBUSY if a cgroup above or below has a limit, EBADF for what is
+/// no cgroup v2, and EXDEV if that was not opened through a mount of the whole hierarchy.
+pub const SET_EPC_LIMIT: u32 = request::<SetEpcLimit>(IN, MOTTE, 6);
+/// Lists [`EpcLimitStatus`](crate::status::EpcLimitStatus). Without CAP_SYS_RESOURCE, only those in
+/// the caller's cgroup namespace.
+pub const LIST_EPC_LIMITS: u32 = request::<List>(IN | OUT, MOTTE, 7);
 /// Like the next four, fails with ENODEV without a monitor.
 pub const LAUNCH_RECORD: u32 = request::<LaunchRecord>(OUT, MOTTE, 0x20);
 /// Needs CAP_SYS_ADMIN. The module keeps the bytes, unread, until the monitor is unloaded.
@@ -146,12 +159,27 @@ crate::plain_data! {
         pub size: u64,
     }
 
-    pub struct ListEnclaves: 16 {
-        /// The address of an array of [`EnclaveStatus`].
+    pub struct List: 16 {
+        /// The address of an array.
         pub array: u64,
-        /// In: its length. Out: how many enclaves there are, which can be more.
+        /// In: its length. Out: how many entries there are, which can be more.
         pub count: u64,
     }
+
+    pub struct SetEpcLimit: 16 {
+        /// A descriptor of the cgroup's folder.
+        pub cgroup: u64,
+        /// The most that its enclaves may have together, [`Self::NONE`] or [`Self::REQUIRED`].
+        pub bytes: u64,
+    }
+}
+
+impl SetEpcLimit {
+    pub const NONE: u64 = u64::MAX;
+    /// In this cgroup and below, `ENCLAVE_CREATE` waits for a limit, and fails without one.
+    pub const REQUIRED: u64 = u64::MAX - 1;
+    /// The highest that is a number of bytes.
+    pub const MAX: u64 = u64::MAX - 2;
 }
 
 impl EnclaveAddPages {

@@ -78,6 +78,22 @@ crate::plain_data! {
         pub reserved: [u8; 64],
     }
 
+    /// What the kernel module keeps for a cgroup.
+    pub struct EpcLimitStatus: 1024 {
+        /// The cgroup's id, which is its folder's inode number.
+        pub cgroup: u64,
+        /// As [`SetEpcLimit`](crate::ioctl::SetEpcLimit) gave it.
+        pub bytes: u64,
+        /// Its enclaves' pages, evicted or not, with their SECSs and page tables.
+        pub pages: u64,
+        pub enclaves: u64,
+        /// The requests for pages that the limit has refused.
+        pub refusals: u64,
+        pub reserved: [u8; 24],
+        /// In the caller's cgroup namespace. It ends with a zero, and is cut short if need be.
+        pub path: [u8; 960],
+    }
+
     /// A piece of the monitor's log, which is UTF-8 text in a ring.
     pub struct LogChunk: 4096 {
         /// In: where to start, counted from the launch. Out: where the next piece starts.

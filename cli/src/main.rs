@@ -5,6 +5,7 @@ mod aesm;
 mod approve;
 mod child;
 mod enroll;
+mod epc_limit;
 mod exec;
 mod launch;
 mod manual;
@@ -36,6 +37,8 @@ enum Command {
     New(new::Options),
     /// Show what runs
     Status(status::Options),
+    /// Limit the enclave memory of a cgroup
+    EpcLimit(epc_limit::Options),
     /// Show why the monitor cannot run here, and the fixes
     Doctor,
     /// Have this machine launch the monitor at each boot
@@ -88,6 +91,7 @@ fn run(command: Command) -> Result<ExitCode> {
         Command::Exec(options) => options.run(),
         Command::New(options) => options.run(),
         Command::Status(options) => options.run(),
+        Command::EpcLimit(options) => options.run().map(done),
         Command::Doctor => motte_setup::doctor::run(),
         Command::Setup(options) => options.run(),
         Command::Image(command) => command.run().map(done),

@@ -3,13 +3,14 @@
 use std::fs::File;
 use std::io;
 use std::os::fd::AsRawFd;
+use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use motte_abi::attestation::PublicKey;
 use motte_abi::ioctl::{self, CONTROL_DEVICE};
 use motte_abi::launch::{Config, LaunchError, Range};
-use motte_abi::status::{EnclaveStatus, LogChunk, Status};
-use zerocopy::FromZeros;
+use motte_abi::status::{EnclaveStatus, EpcLimitStatus, LogChunk, Status};
+use zerocopy::{FromBytes, FromZeros};
 
 use crate::weakness;
 
@@ -28,6 +29,17 @@ impl Control {
             Ok(file) => Ok(Some(Self(file))),
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
             Err(error) => Err(explain(error).context(format!("cannot open {CONTROL_DEVICE}"))),
+        }
+    }
+
+    /// The module's file for the status and the EPC limits, if it is loaded.
+    pub fn open_limits_file() -> Result<Option<Self>> {
+        match File::open(ioctl::LIMITS_FILE) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+            result => result.map(|file| Some(Self(file))).with_context(|| {
+                let name = ioctl::LIMITS_FILE;
+                format!("cannot open {name}, which takes root with CAP_SYS_RESOURCE")
+            }),
         }
     }
 
@@ -102,21 +114,40 @@ impl Control {
     }
 
     pub fn enclaves(&self) -> Result<Vec<EnclaveStatus>> {
-        let mut enclaves = Vec::<EnclaveStatus>::new();
-        loop {
-            let capacity = enclaves.len();
-            let mut list = ioctl::ListEnclaves {
-                array: enclaves.as_mut_ptr() as u64,
-                count: capacity as u64,
-            };
-            // SAFETY: LIST_ENCLAVES writes at most `count` entries, for which any bytes are valid.
-            unsafe { self.request(ioctl::LIST_ENCLAVES, &mut list) }
-                .context("cannot list the enclaves")?;
-            enclaves.resize(list.count as usize, EnclaveStatus::new_zeroed());
-            if enclaves.len() <= capacity {
-                return Ok(enclaves);
-            }
-        }
+        // SAFETY: that is what LIST_ENCLAVES lists.
+        unsafe { self.list(ioctl::LIST_ENCLAVES) }.context("cannot list the enclaves")
+    }
+
+    /// Without the cgroups that only require limits below them.
+    pub fn epc_limits(&self) -> Result<Vec<EpcLimitStatus>> {
+        // SAFETY: that is what LIST_EPC_LIMITS lists.
+        let mut limits = match unsafe { self.list::<EpcLimitStatus>(ioctl::LIST_EPC_LIMITS) } {
+            // Until the reboot after an upgrade, the module is the former release's.
+            Err(error) if error.raw_os_error() == Some(libc::ENOTTY) => Vec::new(),
+            result => result.context("cannot list the EPC limits")?,
+        };
+        limits.retain(|limit| limit.bytes != ioctl::SetEpcLimit::REQUIRED);
+        Ok(limits)
+    }
+
+    /// `bytes` is as in [`ioctl::SetEpcLimit`].
+    pub fn set_epc_limit(&self, cgroup: &Path, bytes: u64) -> Result<()> {
+        let failure = || format!("cannot set the EPC limit of {}", cgroup.display());
+        let folder = File::open(cgroup).with_context(failure)?;
+        let mut request = ioctl::SetEpcLimit {
+            cgroup: folder.as_raw_fd() as u64,
+            bytes,
+        };
+        // SAFETY: SET_EPC_LIMIT only reads a `SetEpcLimit`.
+        unsafe { self.request(ioctl::SET_EPC_LIMIT, &mut request) }
+            .map_err(|error| match error.raw_os_error() {
+                Some(libc::EBADF) => anyhow!("it is no folder of cgroup v2"),
+                Some(libc::EXDEV) => anyhow!("it is not in a mount of the whole hierarchy"),
+                Some(libc::EBUSY) => anyhow!("a cgroup above or below it has one"),
+                Some(libc::ENOTTY) => anyhow!("the loaded module is too old; reboot"),
+                _ => explain(error),
+            })
+            .with_context(failure)
     }
 
     pub fn log(&self) -> Result<Vec<u8>> {
@@ -134,6 +165,26 @@ impl Control {
                 return Ok(log);
             }
             log.extend(chunk.text.iter().take(chunk.length as usize));
+        }
+    }
+
+    /// # Safety
+    ///
+    /// `request` takes an [`ioctl::List`] of `T`.
+    unsafe fn list<T: FromBytes>(&self, request: u32) -> io::Result<Vec<T>> {
+        let mut entries = Vec::<T>::new();
+        loop {
+            let capacity = entries.len();
+            let mut list = ioctl::List {
+                array: entries.as_mut_ptr() as u64,
+                count: capacity as u64,
+            };
+            // SAFETY: it writes at most `count` entries, for which any bytes are valid.
+            unsafe { self.request(request, &mut list) }?;
+            entries.resize_with(list.count as usize, T::new_zeroed);
+            if entries.len() <= capacity {
+                return Ok(entries);
+            }
         }
     }
 

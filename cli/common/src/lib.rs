@@ -10,6 +10,7 @@ pub mod mode;
 pub mod output;
 pub mod pem;
 pub mod process;
+pub mod prometheus;
 pub mod region;
 pub mod size;
 pub mod tools;

@@ -9,7 +9,7 @@ use motte_abi::PAGE_SIZE;
 use motte_abi::attestation::Protection;
 use motte_abi::launch::Range;
 use motte_abi::sgx::Attributes;
-use motte_abi::status::{Counters, EnclaveStatus, Status};
+use motte_abi::status::{Counters, EnclaveStatus, EpcLimitStatus, Status};
 use motte_common::control::{Control, NO_MODULE, is_development, launch_error_text};
 use motte_common::size::MIB;
 use motte_common::{mode, output};
@@ -29,7 +29,7 @@ pub struct Options {
 }
 
 enum Report {
-    Running(Box<Status>, Vec<EnclaveStatus>),
+    Running(Box<Status>, Vec<EnclaveStatus>, Vec<EpcLimitStatus>),
     Stopped(String),
 }
 
@@ -63,7 +63,7 @@ impl Report {
                 "its launch was refused: {}",
                 launch_error_text(error)
             )),
-            _ => Self::Running(status.into(), control.enclaves()?),
+            _ => Self::Running(status.into(), control.enclaves()?, control.epc_limits()?),
         })
     }
 
@@ -72,7 +72,7 @@ impl Report {
             Self::Stopped(reason) => {
                 json!({ "version": JSON_VERSION, "running": false, "reason": reason })
             }
-            Self::Running(status, enclaves) => json!({
+            Self::Running(status, enclaves, limits) => json!({
                 "version": JSON_VERSION,
                 "running": true,
                 "back_end": back_end(status),
@@ -91,14 +91,15 @@ impl Report {
                 "enclave_count": status.enclaves,
                 "counters": Map::from_iter(counters(&status.counters).map(|(name, count)| (name.into(), count.into()))),
                 "enclaves": Value::from_iter(enclaves.iter().map(enclave_json)),
+                "epc_limits": Value::from_iter(limits.iter().map(limit_json)),
             }),
         }
     }
 
     fn text(&self) -> String {
-        let (status, enclaves) = match self {
+        let (status, enclaves, limits) = match self {
             Self::Stopped(reason) => return format!("The monitor is not running: {reason}\n"),
-            Self::Running(status, enclaves) => (status, enclaves),
+            Self::Running(status, enclaves, limits) => (status, enclaves, limits),
         };
         let free = mebibytes(status.free_pages * PAGE_SIZE as u64);
         let launch = if is_development(status) {
@@ -142,6 +143,10 @@ impl Report {
         if !enclaves.is_empty() {
             text += "\n    PID  MODE  HOST MEMORY  DEBUG         EPC  THREADS  MRENCLAVE\n";
             text.extend(enclaves.iter().map(enclave_row));
+        }
+        if !limits.is_empty() {
+            text += "\n   EPC LIMIT          USED  ENCLAVES  REFUSALS  CGROUP\n";
+            text.extend(limits.iter().map(limit_row));
         }
         text
     }
@@ -236,14 +241,41 @@ fn enclave_row(enclave: &EnclaveStatus) -> String {
     )
 }
 
+fn limit_json(limit: &EpcLimitStatus) -> Value {
+    json!({
+        "cgroup": cgroup(limit),
+        "limit": limit.bytes,
+        "used": limit.pages * PAGE_SIZE as u64,
+        "enclave_count": limit.enclaves,
+        "refusals": limit.refusals,
+    })
+}
+
+fn limit_row(limit: &EpcLimitStatus) -> String {
+    format!(
+        "{:>12}  {:>12}  {:8}  {:8}  {}\n",
+        mebibytes(limit.bytes),
+        mebibytes(limit.pages * PAGE_SIZE as u64),
+        limit.enclaves,
+        limit.refusals,
+        cgroup(limit).replace(char::is_control, "?"),
+    )
+}
+
+fn cgroup(limit: &EpcLimitStatus) -> String {
+    padded_text(&limit.path)
+}
+
 fn is_debug(enclave: &EnclaveStatus) -> bool {
     enclave.attributes.flags & Attributes::DEBUG != 0
 }
 
 fn back_end(status: &Status) -> String {
-    String::from_utf8_lossy(&status.back_end)
-        .trim_end_matches('\0')
-        .into()
+    padded_text(&status.back_end)
+}
+
+fn padded_text(bytes: &[u8]) -> String {
+    String::from_utf8_lossy(bytes).trim_end_matches('\0').into()
 }
 
 fn place(range: Range) -> String {

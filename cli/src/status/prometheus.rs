@@ -5,13 +5,14 @@ use motte_abi::attestation::Protection;
 use motte_abi::settings::Mode;
 use motte_abi::status::EnclaveStatus;
 use motte_abi::weakness::Weakness;
+use motte_common::prometheus::{epc_limits, family, labels};
 
-use super::{Report, counters, is_development};
+use super::{Report, cgroup, counters, is_development};
 
 pub(super) fn metrics(report: &Report) -> String {
     let is_up = matches!(report, Report::Running(..));
     let mut text = gauge("up", "Whether the monitor is running.", is_up.into());
-    let Report::Running(status, enclaves) = report else {
+    let Report::Running(status, enclaves, limits) = report else {
         return text;
     };
     let bytes = |pages| pages * PAGE_SIZE as u64;
@@ -78,6 +79,11 @@ pub(super) fn metrics(report: &Report) -> String {
         enclave.threads_inside.into()
     });
 
+    let by_cgroup = limits
+        .iter()
+        .map(|limit| (labels(&[("cgroup", &cgroup(limit))]), limit));
+    text += &epc_limits("cgroup", &Vec::from_iter(by_cgroup));
+
     for (name, count) in counters(&status.counters) {
         let help = format!("The number of {} since the launch.", name.replace('_', " "));
         text += &family(
@@ -92,21 +98,6 @@ pub(super) fn metrics(report: &Report) -> String {
 
 fn gauge(name: &str, help: &str, value: u64) -> String {
     family(name, "gauge", help, [(String::new(), value)])
-}
-
-fn family(
-    name: &str,
-    kind: &str,
-    help: &str,
-    samples: impl IntoIterator<Item = (String, u64)>,
-) -> String {
-    let mut text = format!("# HELP motte_{name} {help}\n# TYPE motte_{name} {kind}\n");
-    text.extend(
-        samples
-            .into_iter()
-            .map(|(labels, value)| format!("motte_{name}{labels} {value}\n")),
-    );
-    text
 }
 
 #[cfg(test)]
@@ -133,7 +124,11 @@ mod tests {
             pages: 3,
             ..EnclaveStatus::new_zeroed()
         };
-        let text = metrics(&Report::Running(status.into(), vec![enclave; 2]));
+        let text = metrics(&Report::Running(
+            status.into(),
+            vec![enclave; 2],
+            Vec::new(),
+        ));
         for sample in [
             "motte_up 1",
             "motte_epc_free_bytes 8192",

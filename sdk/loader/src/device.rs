@@ -230,8 +230,8 @@ impl Device {
             (Some(libc::ENOMEM), _) => Error::new(
                 Status::OUT_OF_EPC,
                 format_args!(
-                    "enclave memory (EPC) is full, or this user's share of it or this cgroup's \
-                     memory is used up, and this enclave needs {} MiB. `motte status` \
+                    "enclave memory (EPC) is full, or this user's share of it, this container's \
+                     limit or this cgroup's memory is used up, and this enclave needs {} MiB. `motte status` \
                      shows what is free; lower <HeapMinSize>, <StackMinSize> or <TCSNum>, end \
                      other enclaves, or give Motte more (`motte vm --epc SIZE`)",
                     image

@@ -54,8 +54,9 @@ impl Enclave {
         let name = self.name();
         match error.kind() {
             io::ErrorKind::OutOfMemory => warn(format_args!(
-                "{name} cannot grow: enclave memory (EPC) is full. `motte status` shows what is \
-                 free; end other enclaves, or give Motte more (`motte vm --epc SIZE`)"
+                "{name} cannot grow: enclave memory (EPC) is full, or this container's limit is \
+                 reached. `motte status` shows what is free; end other enclaves, or give Motte \
+                 more (`motte vm --epc SIZE`)"
             )),
             _ => warn(format_args!("{name}: cannot {change} its pages: {error}")),
         }

@@ -1,6 +1,7 @@
 /* app:           heap, stacks, threads and reserved memory grow; a host can only refuse
  * app simulated: the part that needs no monitor
  * app fill:      malloc takes the whole EPC, and gives it back
+ * app hold:      malloc takes what it can get, and keeps that
  * app cost:      what starting costs; in instructions, under `motte vm --icount`. */
 #include <errno.h>
 #include <motte_buffer.h>
@@ -367,6 +368,16 @@ static void fill(void)
     printf("%d\n", blocks);
 }
 
+/* Takes what malloc gives, and keeps that until the input ends. */
+static void hold(void)
+{
+    enclave = load_enclave("large.signed.so");
+    printf("%d MiB\n", RESULT_OF(enclave, allocate_blocks, 8192, MIB));
+    while (getchar() != EOF)
+        ;
+    CHECK_OK(free_blocks(enclave));
+}
+
 static void print_costs(void)
 {
     const char *names[] = {"small.signed.so", "large.signed.so"};
@@ -388,6 +399,8 @@ int main(int count, char **arguments)
     CHECK(sem_init(&arrived, 0, 0) == 0 && sem_init(&may_leave, 0, 0) == 0);
     if (strcmp(task, "fill") == 0)
         return fill(), 0;
+    if (strcmp(task, "hold") == 0)
+        return hold(), 0;
     if (strcmp(task, "cost") == 0)
         return print_costs(), 0;
     is_simulated = strcmp(task, "simulated") == 0;

@@ -1,9 +1,21 @@
 //! A memory cgroup, below the hierarchy that the variable CGROUPS names.
 
-use std::fs;
+use std::fs::{self, File};
+use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
+use std::process::{Child, Command};
 
 pub struct Cgroup(PathBuf);
+
+/// A process that keeps a cgroup from being empty.
+pub struct Occupant(Child);
+
+impl Drop for Occupant {
+    fn drop(&mut self) {
+        self.0.kill().unwrap();
+        self.0.wait().unwrap();
+    }
+}
 
 fn root() -> Cgroup {
     Cgroup(std::env::var("CGROUPS").unwrap().into())
@@ -12,9 +24,31 @@ fn root() -> Cgroup {
 impl Cgroup {
     pub fn new(name: &str) -> Self {
         root().set("cgroup.subtree_control", "+memory");
-        let folder = root().0.join(name);
+        root().child(name)
+    }
+
+    pub fn child(&self, name: &str) -> Self {
+        let folder = self.0.join(name);
         fs::create_dir(&folder).unwrap();
         Self(folder)
+    }
+
+    pub fn occupy(&self) -> Occupant {
+        let occupant = Occupant(Command::new("sleep").arg("9999").spawn().unwrap());
+        self.set("cgroup.procs", occupant.0.id());
+        occupant
+    }
+
+    pub fn remove(self) {
+        fs::remove_dir(self.0).unwrap();
+    }
+
+    pub fn open(&self) -> File {
+        File::open(&self.0).unwrap()
+    }
+
+    pub fn id(&self) -> u64 {
+        self.0.metadata().unwrap().ino()
     }
 
     pub fn set(&self, file: &str, value: impl ToString) {

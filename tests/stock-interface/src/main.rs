@@ -4,6 +4,7 @@
 mod cgroup;
 mod cpuid;
 mod enclave;
+mod epc_limits;
 mod evicted;
 mod faults;
 mod host_tables;
@@ -40,6 +41,8 @@ fn main() -> ExitCode {
             "cgroup-limit" => sharing::cgroup_limit(),
             "swap" => sharing::swap(),
             "user-share" => sharing::user_share(),
+            "container-share" => sharing::container_share(),
+            "epc-limits" => epc_limits::check(),
             "batches" => sharing::batches(),
             "random" => random::check(),
             _ => panic!("there is no part '{part}'"),

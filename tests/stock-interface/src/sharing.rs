@@ -10,9 +10,9 @@ use motte_bare_enclave::{Builder, control, monitor_status, open};
 use crate::cgroup::Cgroup;
 use crate::enclave::{Enclave, PAGE, READ_WRITE, code, secs_of_size};
 
-const MIB: u64 = 1 << 20;
+pub const MIB: u64 = 1 << 20;
 /// The size of each enclave's range, which is more than any gets.
-const RANGE: u64 = 64 * MIB;
+pub const RANGE: u64 = 64 * MIB;
 /// What the module keeps back from enclaves that are resident or not yet running.
 const RESERVE: u64 = 128 * PAGE;
 /// For an enclave's tables, the kernel's own objects, and charges that Linux makes in advance.
@@ -26,11 +26,11 @@ fn epc_size() -> u64 {
     monitor_status().epc.size
 }
 
-fn open_device() -> File {
+pub fn open_device() -> File {
     open(ioctl::ENCLAVE_DEVICE)
 }
 
-fn create(device: File, flags: u64) -> File {
+pub fn create(device: File, flags: u64) -> File {
     Builder::create(&device, &secs_of_size(RANGE));
     let mut settings = EnclaveConfigure {
         flags,
@@ -41,7 +41,7 @@ fn create(device: File, flags: u64) -> File {
 }
 
 /// Adds pages with one request, and returns how many bytes there was room for.
-fn add(device: &File, offset: u64, length: u64) -> u64 {
+pub fn add(device: &File, offset: u64, length: u64) -> u64 {
     let (zeros, secinfo) = (vec![0u8; (length + PAGE) as usize], writable());
     let mut request = EnclaveAddPages {
         src: (zeros.as_ptr() as u64).next_multiple_of(PAGE),
@@ -58,7 +58,7 @@ fn add(device: &File, offset: u64, length: u64) -> u64 {
 }
 
 /// A resident enclave that takes all that it can get, and its size.
-fn fill_epc(device: File) -> (File, u64) {
+pub fn fill_epc(device: File) -> (File, u64) {
     let device = create(device, EnclaveConfigure::RESIDENT);
     let size = add(&device, 0, RANGE);
     (device, size)
@@ -149,7 +149,7 @@ pub fn swap() {
 }
 
 /// Opens the device as a user who has no privilege but that of opening any file.
-fn open_as(user: libc::uid_t) -> File {
+pub fn open_as(user: libc::uid_t) -> File {
     // SAFETY: these only change credentials, and the saved user stays root.
     unsafe {
         assert_eq!(libc::setresuid(user, user, 0), 0);
@@ -173,6 +173,33 @@ pub fn user_share() {
     );
     assert_eq!(add(&second, 0, PAGE), 0);
     assert!(fill_epc(open_as(1001)).1 >= 64 * PAGE);
+}
+
+/// Runs `work` as the first process of a new PID namespace.
+fn in_new_container(work: impl FnOnce()) {
+    let mut status = 0;
+    // SAFETY: this is a fork of a process with one thread, and the child never returns.
+    unsafe {
+        let flags = libc::CLONE_NEWPID | libc::SIGCHLD;
+        let child = libc::syscall(libc::SYS_clone, flags, 0, 0, 0, 0) as libc::pid_t;
+        if child == 0 {
+            work();
+            libc::_exit(0);
+        }
+        assert_eq!(libc::waitpid(child, &mut status, 0), child);
+    }
+    assert_eq!(status, 0);
+}
+
+/// A container has one share under all its user ids, and none in common with others who use those.
+pub fn container_share() {
+    in_new_container(|| {
+        let second = create(open_as(1001), EnclaveConfigure::RESIDENT);
+        let _first = fill_epc(open_as(1000));
+        assert_eq!(add(&second, 0, PAGE), 0, "another id has another share");
+    });
+    let _outside = fill_epc(open_as(1000));
+    in_new_container(|| assert!(fill_epc(open_as(1000)).1 >= 64 * PAGE));
 }
 
 /// The frames of a batch cannot be evicted until all its pages are added. So where only the reserve
