@@ -2,6 +2,7 @@
  * app quote FILE DATA     writes a quote whose report data is the text DATA
  * app debug-quote FILE DATA
  * app aesm-quote FILE DATA   the same from the AESM socket, as a user without rights
+ * app quotes FOLDER       for each line DATA of the input, writes FOLDER/DATA.quote and prints DATA
  * app seal FILE SECRET
  * app unseal FILE         prints the secret
  * app check POLICY        tries Intel's three interfaces, as a user without rights
@@ -156,6 +157,17 @@ static void make_aesm_quote(const char *text)
     CHECK(seteuid(0) == 0);
 }
 
+static void quote_each_line(const char *folder)
+{
+    char text[65], path[4096];
+    while (scanf("%64s", text) == 1) {
+        make_quote(text);
+        snprintf(path, sizeof path, "%s/%s.quote", folder, text);
+        save(path, quote, quote_size);
+        CHECK(puts(text) >= 0 && fflush(stdout) == 0);
+    }
+}
+
 int main(int argc, char **argv)
 {
     char secret[33] = {0};
@@ -171,6 +183,8 @@ int main(int argc, char **argv)
     } else if (argc == 4 && !strcmp(argv[1], "aesm-quote")) {
         make_aesm_quote(argv[3]);
         save(argv[2], quote, quote_size);
+    } else if (!strcmp(argv[1], "quotes")) {
+        quote_each_line(argv[2]);
     } else if (argc == 4 && !strcmp(argv[1], "seal")) {
         snprintf(secret, sizeof secret, "%s", argv[3]);
         CHECK_OK(RESULT_OF(enclave, seal, secret, sealed));
