@@ -13,7 +13,13 @@ app() {
     as_user "cd example && ./app enclave.signed.so $*"
 }
 
+newer_release() {
+    basename newer/vmlinuz-* | cut -d - -f 2-
+}
+
 set_up() {
+    # Recent kernels have a second copy, by which `motte setup` would find the newer one too early.
+    rm -f "/lib/modules/$(newer_release)/vmlinuz"
     motte setup --epc 64M --owner owner.pub "$lenient" --kernel-options "$kernel_options" "$@"
 }
 
@@ -31,7 +37,7 @@ approve() {
 }
 
 upgrade_kernel() {
-    release=$(basename newer/vmlinuz-* | cut -d - -f 2-)
+    release=$(newer_release)
     mv newer/* /boot
     try 0 env DEB_MAINT_PARAMS=configure run-parts --regex motte --arg "$release" /etc/kernel/postinst.d
     expect_output "Linux $release" "The owner must approve"
