@@ -9,7 +9,7 @@ LINTS += lint-libos
 .PHONY: libos lint-libos
 libos: $(LIBOS)
 
-$(LIBOS): $(BARE_SYSROOT)/flag Cargo.lock \
+$(LIBOS): $(BARE_SYSROOT)/flag Cargo.lock Cargo.toml \
 	$(shell find abi x86 $(addprefix libos/,abi core task memory host vfs net linux kernel) -type f -not -path '*/tests/*')
 	@$(call libos_cargo,build)
 	@install -D --mode 644 $(CARGO_TARGET_DIR)/$(BARE_TARGET)/libos/libos $@

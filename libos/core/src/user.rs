@@ -10,7 +10,9 @@ use crate::{Access, PageTable, Registers, SegmentBases, back_end, cpu, rflags};
 /// Why a thread has stopped running.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Trap {
-    SystemCall,
+    SystemCall {
+        number: u64,
+    },
     /// The host has interrupted the vCPU, so time has passed.
     Interrupt,
     PageFault {

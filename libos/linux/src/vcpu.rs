@@ -3,7 +3,7 @@
 use alloc::rc::Rc;
 use core::cell::{Cell, OnceCell};
 
-use libos_core::{Trap, cpu, heap, kernel_local, pool};
+use libos_core::{Access, Trap, cpu, heap, kernel_local, pool};
 use libos_host::Event;
 use libos_memory::{Fault, frames};
 use libos_task::Errno;
@@ -152,35 +152,37 @@ fn run_thread(thread: &Rc<Thread>) -> Stop {
 /// The fast path: runs the program and its calls until something needs attention.
 #[inline(never)]
 fn run_program(call: &mut Call) {
-    let (handlers, memory, thread) = (syscall::handlers(), call.memory, call.thread);
+    let (handlers, table) = (syscall::handlers(), &call.memory.table);
+    let needs_attention = &call.thread.task.needs_attention;
     loop {
-        match call.context.run(&memory.table) {
-            Trap::SystemCall => syscall::dispatch(handlers, call),
-            trap => serve_trap(call, trap),
+        match call.context.run(table) {
+            Trap::SystemCall { number } => syscall::dispatch(handlers, call, number),
+            Trap::Interrupt => needs_attention.set(true),
+            Trap::PageFault { address, access } => serve_page_fault(call, address, access),
+            Trap::Exception { vector, error_code } => serve_exception(call, vector, error_code),
         }
-        if thread.task.needs_attention.get() || cpu::was_interrupted() {
+        if needs_attention.get() || cpu::was_interrupted() {
             return;
         }
     }
 }
 
 #[inline(never)]
-fn serve_trap(call: &mut Call, trap: Trap) {
-    match trap {
-        Trap::SystemCall | Trap::Interrupt => call.thread.task.needs_attention.set(true),
-        Trap::PageFault { address, access } => match call.memory.handle_fault(address, access) {
-            Ok(()) => call.process.usage.faults.update(|count| count + 1),
-            Err(Fault::OutOfMemory) => process::out_of_memory(),
-            Err(fault) => signal::page_fault(call.thread, address, access, fault),
-        },
-        Trap::Exception { vector, error_code } => {
-            // It is #GP if Linux has turned on CPUID faulting.
-            if !(matches!(vector, libos_core::vector::UD | libos_core::vector::GP)
-                && crate::cpuid::emulate(call))
-            {
-                signal::exception(call, vector, error_code);
-            }
-        }
+fn serve_page_fault(call: &mut Call, address: u64, access: Access) {
+    match call.memory.handle_fault(address, access) {
+        Ok(()) => call.process.usage.faults.update(|count| count + 1),
+        Err(Fault::OutOfMemory) => process::out_of_memory(),
+        Err(fault) => signal::page_fault(call.thread, address, access, fault),
+    }
+}
+
+#[inline(never)]
+fn serve_exception(call: &mut Call, vector: u8, error_code: u32) {
+    // It is #GP if Linux has turned on CPUID faulting.
+    if !(matches!(vector, libos_core::vector::UD | libos_core::vector::GP)
+        && crate::cpuid::emulate(call))
+    {
+        signal::exception(call, vector, error_code);
     }
 }
 
@@ -202,7 +204,7 @@ fn attend(call: &mut Call) -> Option<Stop> {
             Some(Errno::BLOCKED) => {
                 thread.is_due_to_resume.set(false);
                 continuation.suspension.set(None);
-                syscall::dispatch(syscall::handlers(), call);
+                syscall::dispatch(syscall::handlers(), call, call.context.call_number());
                 continue;
             }
             Some(_) => {}

@@ -1,24 +1,30 @@
 //! The kernel's lock.
 
 use core::hint::spin_loop;
-use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use core::sync::atomic::{AtomicBool, AtomicU32};
 
 use libos_abi::request::Request;
 
 use super::{exit, mmu, switch, vcpu};
 
 #[repr(align(64))]
-struct Lock(AtomicBool);
+struct Lock(AtomicU32);
 
-static LOCK: Lock = Lock(AtomicBool::new(false));
+static LOCK: Lock = Lock(AtomicU32::new(0));
 
 /// Longer than most system calls take.
 const SPINS: usize = 2000;
 
+/// This form compiles to one BTS.
+#[inline(always)]
+fn try_acquire() -> bool {
+    LOCK.0.fetch_or(1, Acquire) & 1 == 0
+}
+
 #[inline(always)]
 pub fn acquire() {
-    if LOCK.0.swap(true, Acquire) {
+    if !try_acquire() {
         wait();
     }
 }
@@ -28,7 +34,7 @@ pub fn acquire() {
 fn wait() {
     loop {
         for _ in 0..SPINS {
-            if !LOCK.0.load(Relaxed) && !LOCK.0.swap(true, Acquire) {
+            if LOCK.0.load(Relaxed) == 0 && try_acquire() {
                 return;
             }
             let vcpu = vcpu::current();
@@ -47,7 +53,7 @@ fn wait() {
 /// only its own page and the thread that it has loaded.
 #[inline(always)]
 pub unsafe fn release() {
-    LOCK.0.store(false, Release);
+    LOCK.0.store(0, Release);
 }
 
 /// `work` must touch nothing that the lock guards.

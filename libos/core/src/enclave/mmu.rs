@@ -108,6 +108,7 @@ impl Mmu {
         }
     }
 
+    #[cold]
     #[inline(never)]
     fn load(&self, vcpu: &Vcpu) {
         let (stamp, mut cr3) = (self.stamp.get(), physical(self.top.offset()));

@@ -48,7 +48,8 @@ global_asm!(
 
     .text
     .global libos_enter_user, libos_system_call, libos_traps
-    // RDI is the thread's state.
+    // RDI is the thread's state. After a system call, RAX and R11 come back as SYSCALL left them, so R11
+    // holds flags, which are never 0. After a trap it is 0.
 libos_enter_user:
     push rbx
     push rbp
@@ -120,6 +121,7 @@ libos_traps:
     pop [rdi + {rflags}]
     pop [rdi + {rsp}]
     mov byte ptr [rdi + {has_all_registers}], 1
+    xor r11d, r11d
     mov rsp, gs:[{rsp_in_kernel}]
     // An interrupt gate leaves DF and AC as the process had them.
     push 0
@@ -217,6 +219,7 @@ pub fn clear_vectors() {
     }
 }
 
+#[cold]
 #[inline(never)]
 fn load(state: *mut State) {
     save_loaded();
@@ -240,23 +243,31 @@ pub fn run(state: &mut Box<State>, table: &PageTable) -> Trap {
         load(state);
     }
     table.mmu.activate(vcpu);
+    let (number, flags): (u64, u64);
     // SAFETY: the thread is borrowed, so no other vCPU touches it. It runs on a page table that gives
     // ring 3 only frames, and comes back to this stack with all other registers declared lost.
     unsafe {
         lock::release();
         asm!(
             "call libos_enter_user",
-            inout("rdi") state => _,
+            inout("rdi") state => _, lateout("rax") number, lateout("r11") flags,
             lateout("r12") _, lateout("r13") _, lateout("r14") _, lateout("r15") _,
             clobber_abi("C"),
         );
     }
-    // SAFETY: the thread is still borrowed.
-    let state = unsafe { &*state };
-    if !state.has_all_registers {
-        lock::acquire();
-        return Trap::SystemCall;
+    if flags == 0 {
+        return return_from_trap();
     }
+    lock::acquire();
+    Trap::SystemCall { number }
+}
+
+/// Not inlined, so that it takes no register from the path of a system call.
+#[cold]
+#[inline(never)]
+fn return_from_trap() -> Trap {
+    // SAFETY: the thread that `run` has borrowed is still loaded.
+    let state = unsafe { &*vcpu::current().loaded.get() };
     // Waiting for the lock may leave the enclave, which loses CR2.
     let trap = decode(state.vector as u8, state.error_code as u32);
     lock::acquire();

@@ -101,7 +101,12 @@ fn saved_word(offset: usize) -> &'static AtomicU64 {
 /// Whether the host has interrupted this vCPU since `take_interrupt`, or the heap is short.
 #[inline(always)]
 pub fn was_interrupted() -> bool {
-    saved_word(INTERRUPT_MARK).load(Relaxed) != 0
+    let mark: u64;
+    // SAFETY: it reads what `saved_word` gives, with one instruction, since each system call asks.
+    unsafe {
+        asm!("mov {}, gs:[{}]", out(reg) mark, const INTERRUPT_MARK, options(readonly, nostack, preserves_flags));
+    }
+    mark != 0
 }
 
 pub fn take_interrupt() -> bool {

@@ -244,7 +244,9 @@ pub fn run(state: &mut Box<State>, table: &PageTable) -> Trap {
         let vector = match stop {
             Stop::SystemCall => {
                 state.registers.gprs.rax = linux.orig_rax;
-                return Trap::SystemCall;
+                return Trap::SystemCall {
+                    number: linux.orig_rax,
+                };
             }
             Stop::Signal(libc::SIGSEGV) => match explain_fault(table, &tracee, linux.rip) {
                 Some(trap) => return trap,

@@ -110,12 +110,12 @@ pub fn handlers() -> &'static Handlers {
 
 /// Runs the call that the thread has made, or runs it again.
 #[inline(always)]
-pub fn dispatch(handlers: &Handlers, call: &mut Call) {
-    let number = call.context.call_number();
+pub fn dispatch(handlers: &Handlers, call: &mut Call, number: u64) {
     heap::begin_call();
-    let result = handlers
-        .get(number as usize)
-        .map_or(missing as Handler, |handler| *handler)(call);
+    let result = match handlers.get(number as usize) {
+        Some(handler) => handler(call),
+        None => missing(call),
+    };
     heap::end_call(number);
     call.context.set_result(result);
 }
@@ -131,6 +131,8 @@ fn fail(call: &mut Call, error: Errno) -> u64 {
     call.context.call_number()
 }
 
+#[cold]
+#[inline(never)]
 fn missing(call: &mut Call) -> u64 {
     let error = match entry(call.context.call_number()) {
         Some(entry) if entry.support == Support::Missing => {
