@@ -19,8 +19,9 @@ bench_link_app = $(CC) $(BENCH_FLAGS) -D_GNU_SOURCE -I$(dir $(filter %_u.c,$^)) 
 bench_with_workers := -Wl,--whole-archive,-lsgx_uswitchless,--no-whole-archive
 bench_signed = $(foreach name,$(1),$(BENCH)/$(name).signed.so $(BENCH)/$(name).p.signed.so)
 
-# What the system tests `costs` and `sqlite-speed` run.
+# What the system tests `costs`, `run-costs` and `sqlite-speed` run.
 BENCH_COSTS := $(BENCH)/measure.sh $(addprefix $(BENCH)/,calls/app scale/app linux/app workloads/app) \
+	$(addprefix $(BENCH)/run/,app measure.sh worker) \
 	$(call bench_signed,calls/enclave scale/enclave workloads/enclave)
 BENCH_FILES := $(BENCH_COSTS) $(foreach interface,1 3 7,$(BENCH)/qemu_plugin-$(interface).so) \
 	$(BENCH)/linux/sample.i $(addprefix $(BENCH)/memory/,app enclave.signed.so pageable.signed.so) \
@@ -36,6 +37,7 @@ bench: all bench-files
 	@bench/run.sh $(BENCH_OPTIONS)
 
 .SECONDEXPANSION:
+bench-files: $$(SERVERS)
 .PRECIOUS: $(BENCH)/%_t.c $(BENCH)/%_u.c $(BENCH)/%.o $(BENCH)/scale/%M.so
 
 $(BENCH)/%_t.c $(BENCH)/%_u.c: bench/%.edl $$(BENCH_SDK)
@@ -75,7 +77,10 @@ $(BENCH)/workloads/%.o: bench/workloads/%.c bench/workloads/workloads.h $(BENCH_
 $(BENCH)/workloads/app $(BENCH)/workloads/enclave.so: $(BENCH_SQLITE)/sqlite3.o \
 	$(BENCH)/workloads/kernels.o $(BENCH)/workloads/ycsb.o
 
-$(BENCH)/linux/app: bench/linux/app.c $(BENCH_METER) $$(SDK_HEADERS)
+$(BENCH)/linux/app: $(wildcard bench/linux/*) $(BENCH_METER)
+$(BENCH)/run/app: $(addprefix bench/run/,app.c client.c client.h) $(BENCH_METER)
+$(BENCH)/run/worker: bench/run/worker.c $(wildcard bench/linux/work.*) tests/programs/harness.h
+$(addprefix $(BENCH)/,linux/app run/app run/worker): $$(SDK_HEADERS)
 	@mkdir -p $(@D)
 	@$(CC) $(BENCH_FLAGS) -D_GNU_SOURCE -o $@ $(filter %.c,$^)
 
@@ -87,5 +92,5 @@ $(BENCH)/qemu_plugin-%.so: bench/qemu_plugin.c bench/markers.h
 	@mkdir -p $(@D)
 	@$(CC) $(BENCH_FLAGS) -DINTERFACE=$* -shared -fpic -o $@ $<
 
-$(BENCH)/measure.sh: bench/measure.sh
+$(BENCH)/measure.sh $(BENCH)/run/measure.sh: $(BENCH)/%: bench/%
 	@install -D $< $@

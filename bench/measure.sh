@@ -9,7 +9,7 @@ unset MOTTE_MODE MOTTE_HOST_MEMORY TEST_MODE
 scratch=${BENCH_SCRATCH:-$PWD}
 if [ "${BENCH_UNIT-}" = instructions ]; then
     # Each wait for one of the host's files would count as instructions.
-    scratch=/dev/shm
+    scratch=/run
     # So would each byte of a REP MOVSB, so glibc is told to use vectors.
     export GLIBC_TUNABLES=glibc.cpu.x86_rep_movsb_threshold=0x1000000:glibc.cpu.x86_rep_stosb_threshold=0x1000000
 fi
@@ -104,6 +104,7 @@ for group; do
         install -D -t "$folder/lib64" /lib64/ld-linux-x86-64.so.2
         BENCH_COMPILER_FOLDER=$folder run linux "$(linux_variant)" compile
         ;;
+    run-*) run/measure.sh "$folder" "${group#run-}" ;;
     unload) motte unload >/dev/null ;;
     status) motte status --json >status.json ;;
     simulation)

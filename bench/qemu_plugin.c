@@ -42,7 +42,8 @@ enum kind {
 static const char *const names[KINDS] = {"xsave",  "xrstor",     "xsetbv", "wrmsr",  "vmload",
                                          "vmsave", "cr3_writes", "invlpg", "locked", "syscalls"};
 
-#define LINUX_TEXT 0xffffffff80000000
+/* The kernel of `motte run` lies in the 16 MiB below. */
+#define LINUX_TEXT 0xffffffff81000000
 
 enum { SITES = 1 << 20 };
 static struct site {

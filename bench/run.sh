@@ -15,7 +15,8 @@ top=$(realpath "$(dirname "$0")/..")
 export PATH=$top/build/bin:$PATH
 cd "$top/build/bench"
 
-groups=(status calls live:{1,10,100} workloads create:{8,64,512} host-memory heap pages linux compile)
+groups=(status calls live:{1,10,100} workloads create:{8,64,512} host-memory heap pages linux compile
+    run-{calls,start,redis,nginx,lighttpd,processes,connections})
 without_monitor=(unload linux compile)
 may_unload=no
 accel=
@@ -42,7 +43,7 @@ on_this_machine() {
 
 under_kvm() {
     ((!is_whole)) || groups+=(switchless)
-    BENCH_UNIT=cycles BENCH_SCRATCH=/dev/shm motte vm --accel "$accel" --epc "$epc" --firmware bios -- \
+    BENCH_UNIT=cycles BENCH_SCRATCH=/run motte vm --accel "$accel" --epc "$epc" --firmware bios -- \
         ./measure.sh "${groups[@]}" "${without_monitor[@]}" </dev/null
 }
 

@@ -125,3 +125,15 @@ unused_ports() {
         is_listening "$port" || echo "$port"
     done | head -n "$1"
 }
+
+# recorded EXPERIMENT VARIANT KEY: from what bench/measure.sh has printed into $TMPDIR/records.
+recorded() {
+    sed -n "s/^$1 $2 .*\<$3=\([^ ]*\).*/\1/p" "$TMPDIR/records" | grep . || fail "no $3 of $1 in $2"
+}
+
+# expect_between EXPERIMENT VARIANT KEY LEAST MOST
+expect_between() {
+    actual=$(recorded "$1" "$2" "$3")
+    awk "BEGIN { exit !($4 <= $actual && $actual <= $5) }" ||
+        fail "$1 in $2 has $actual $3, not $4 to $5"
+}

@@ -4,6 +4,7 @@
 mod chart;
 mod experiments;
 mod records;
+mod run;
 mod tables;
 mod targets;
 

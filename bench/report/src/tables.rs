@@ -36,7 +36,7 @@ pub fn number(value: f64, decimals: i32) -> String {
 }
 
 /// `cell` takes an experiment's name and a column. Rows with no figure are left out.
-fn table(
+pub fn table(
     title: &str,
     experiments: &[(&str, &str)],
     columns: &[&str],
@@ -150,7 +150,14 @@ fn simulation(records: &Records) -> String {
 }
 
 pub fn all(records: &Records) -> String {
-    [crossings, scale, memory, throughput, simulation]
-        .map(|tables| tables(records))
-        .concat()
+    [
+        crossings,
+        scale,
+        memory,
+        throughput,
+        crate::run::tables,
+        simulation,
+    ]
+    .map(|tables| tables(records))
+    .concat()
 }

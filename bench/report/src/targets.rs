@@ -21,7 +21,7 @@ const SAME: f64 = 1.05;
 const LINEAR: f64 = 1.25;
 
 #[derive(Clone, Copy)]
-enum Limit {
+pub enum Limit {
     AtMost(f64),
     AtLeast(f64),
 }
@@ -54,7 +54,7 @@ impl Target {
     }
 }
 
-fn ratio(value: Option<f64>, reference: Option<f64>) -> Option<f64> {
+pub fn ratio(value: Option<f64>, reference: Option<f64>) -> Option<f64> {
     Some(value? / reference?)
 }
 
@@ -144,6 +144,7 @@ pub fn all(records: &Records, status: &Value) -> Vec<Target> {
         let share = records.of_openssl(name);
         add(format!("{name}: of OpenSSL's speed"), AtLeast(0.8), share);
     }
+    crate::run::add_targets(records, &mut add);
     let mebibytes = |key: &str| Some(status[key].as_f64()? / f64::from(1 << 20));
     let most = 16.0 + mebibytes("epc_size").unwrap_or(0.0) / 100.0;
     let name = "monitor memory: MiB".into();

@@ -8,18 +8,6 @@ records=$TMPDIR/records
 BENCH_UNIT=instructions ../bench/measure.sh calls live:1 live:10 linux >"$records"
 cat "$records"
 
-# value EXPERIMENT VARIANT KEY
-value() {
-    sed -n "s/^$1 $2 .*\<$3=\([^ ]*\).*/\1/p" "$records" | grep . || fail "no $3 of $1 in $2"
-}
-
-# expect_between EXPERIMENT VARIANT KEY LEAST MOST
-expect_between() {
-    actual=$(value "$1" "$2" "$3")
-    awk "BEGIN { exit !($4 <= $actual && $actual <= $5) }" ||
-        fail "$1 in $2 has $actual $3, not $4 to $5"
-}
-
 # Timer interrupts, and the ECALL around a loop, add a fraction of an exit to each round.
 while read -r experiment variant vm_exits ring_switches instructions; do
     expect_between "$experiment" "$variant" vm_exits "$vm_exits" "$vm_exits.2"
@@ -45,8 +33,8 @@ LIMITS
 
 for mode in gu hu p; do
     expect_between ecall $mode tlb_flushes 0 0.1
-    expect_between one-of-10 $mode instructions 100 "$(value one-of-1 $mode instructions) * 1.05"
-    expect_between each-of-10 $mode instructions 100 "$(value one-of-1 $mode instructions) * 1.07"
+    expect_between one-of-10 $mode instructions 100 "$(recorded one-of-1 $mode instructions) * 1.05"
+    expect_between each-of-10 $mode instructions 100 "$(recorded one-of-1 $mode instructions) * 1.07"
 done
 for experiment in system-call fork page-fault context-switch pipe; do
     expect_between $experiment monitor vm_exits 0 0
