@@ -63,12 +63,9 @@ static void measure_processes(unsigned count)
     measure_numbered((struct experiment){work, ask_worker, count, 0, NULL}, count, variant);
 }
 
-/* The last connection's reply shows that the server has seen the others end. */
 static void connect_and_close(unsigned count)
 {
     open_connections(count);
-    close_connections();
-    open_connections(1);
     close_connections();
 }
 

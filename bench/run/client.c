@@ -100,6 +100,10 @@ void make_requests(unsigned count)
 
 void close_connections(void)
 {
-    while (open_count)
-        CHECK(close(connections[--open_count].socket) == 0);
+    for (unsigned index = 0; index < open_count; index++)
+        CHECK(shutdown(connections[index].socket, SHUT_WR) == 0);
+    while (open_count) {
+        const int socket = connections[--open_count].socket;
+        CHECK(read(socket, &(char){0}, 1) == 0 && close(socket) == 0);
+    }
 }

@@ -13,6 +13,7 @@ void open_connections(unsigned count);
 /* Each connection has one request under way at a time. */
 void make_requests(unsigned count);
 
+/* Returns once the server has closed them too. */
 void close_connections(void);
 
 #endif

@@ -1,6 +1,8 @@
 #!/bin/sh
 # suites: icount
-# Holds what docs/performance.md gives for the calls and the start of `motte run`. It needs --icount.
+# Holds what docs/performance.md gives for the calls and the start of `motte run`. It needs --icount,
+# whose clock leaps ahead at each wait for a file of the host.
+# timeout: 3600
 set -eu
 . "$TEST_LIB"
 
