@@ -132,8 +132,8 @@ impl PageTable {
     #[inline]
     pub fn lookup(&self, address: u64) -> Option<Mapped> {
         let entry = self.entry(address);
-        // SAFETY: the entry has a reference.
         (entry != 0).then(|| Mapped {
+            // SAFETY: the entry has a reference.
             frame: unsafe { Frame::share(frame_offset(entry)) },
             rights: rights(entry),
         })
