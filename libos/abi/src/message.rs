@@ -30,7 +30,7 @@ crate::numbered! {
         /// starts with an [`Address`] in both directions.
         OpenDatagrams,
         Send,
-        /// Grants `value` further bytes.
+        /// Grants `value` further bytes. On stdin, 0 asks for [`Completion::Readable`].
         Grant,
         /// Nothing more will be sent.
         Shutdown,
@@ -56,6 +56,8 @@ crate::numbered! {
         Signal,
         /// The terminal's new size, as in [`Startup`](crate::request::Startup).
         Resized,
+        /// A read of stdin would not wait.
+        Readable,
     }
 }
 

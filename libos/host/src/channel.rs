@@ -49,6 +49,9 @@ pub trait Endpoint {
         sender: Option<SocketAddr>,
     ) -> core::result::Result<(), OutOfMemory>;
 
+    /// Answers [`Channel::watch`].
+    fn readable(self: Rc<Self>) {}
+
     /// [`Channel::room`] has grown.
     fn writable(self: Rc<Self>);
 
@@ -75,6 +78,7 @@ struct State {
     /// What the endpoint has consumed, and the host has not been granted again.
     consumed: Cell<usize>,
     unacknowledged: Cell<usize>,
+    is_watched: Cell<bool>,
     resets: Cell<bool>,
 }
 
@@ -159,6 +163,10 @@ pub(crate) fn complete(
                 .update(|count| count - header.value as usize);
             endpoint.writable();
         }
+        // With credit, the data itself is on its way.
+        (Completion::Readable, _) if state.is_watched.take() && state.credit.get() == 0 => {
+            endpoint.readable()
+        }
         (Completion::Failed, _) => {
             state.phase.set(Phase::Failed);
             endpoint.failed(listed_error(header.value.into(), ERRORS));
@@ -177,6 +185,7 @@ impl Channel {
             credit: Cell::new(credit),
             consumed: Cell::new(0),
             unacknowledged: Cell::new(0),
+            is_watched: Cell::new(false),
             resets: Cell::new(false),
         });
         OPEN.borrow_mut().insert(number, state.clone());
@@ -299,6 +308,13 @@ impl Channel {
     pub fn request(&self, count: usize) {
         if self.0.credit.get() == 0 {
             self.grant(count.min(MAX_CHUNK));
+        }
+    }
+
+    /// Has the host say when a standard stream is readable, without reading any of it.
+    pub fn watch(&self) {
+        if self.0.credit.get() == 0 && !self.0.is_watched.replace(true) {
+            self.grant(0);
         }
     }
 

@@ -58,9 +58,18 @@ fn start_first_process(startup: Startup) -> Result {
         groups: groups.into(),
     });
     let root = fs::mount_all(&credentials)?;
-    let current = Resolver::new(&root, &Credentials::default())
-        .resolve(&root, &directory, true)
-        .unwrap_or_else(|_| root.clone());
+    let current =
+        match Resolver::new(&root, &Credentials::default()).resolve(&root, &directory, true) {
+            Ok(current) => current,
+            // On Linux, too, the program could start but find nothing there.
+            Err(Errno::EACCES) => root.clone(),
+            Err(_) => {
+                libos_host::log(format_args!(
+                    "motte: the enclave does not see the current folder; start in another"
+                ));
+                libos_host::exit(125 << 8)
+            }
+        };
     let directories = Directories {
         root: root.into(),
         current: current.into(),

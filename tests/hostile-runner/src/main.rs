@@ -49,6 +49,7 @@ struct Arguments {
 }
 
 struct Target {
+    base: u64,
     entry: TcsEntry,
     /// The offset of the first SSA frame.
     ssa: u64,
@@ -59,9 +60,9 @@ static TARGET: OnceLock<Target> = OnceLock::new();
 
 impl Target {
     fn debug_read(&self, offset: u64) -> u64 {
-        let (base, mut word) = (self.entry.tcs as u64 - (AREA + VCPU_TCS), 0u64);
+        let mut word = 0u64;
         self.memory
-            .read_exact_at(word.as_mut_bytes(), base + offset)
+            .read_exact_at(word.as_mut_bytes(), self.base + offset)
             .expect("it is a debug enclave");
         word
     }
@@ -128,6 +129,7 @@ fn main() -> Result<()> {
     )?;
     let memory = File::open("/proc/self/mem")?;
     let target = TARGET.get_or_init(|| Target {
+        base: enclave.base() as u64,
         entry: enclave.entry(0),
         ssa,
         memory,

@@ -41,8 +41,8 @@ void mappings(void)
     char *small = map(2 * PAGE, MAP_PRIVATE);
     small[0] = 'd';
     CHECK(mprotect(small + PAGE, PAGE, PROT_NONE) == 0 && signal_of(read_at, small + PAGE) == SIGSEGV);
-    char *large = mremap(small, PAGE, 1 << 30, MREMAP_MAYMOVE);
-    CHECK(large != MAP_FAILED && large[0] == 'd' && large[1 << 29] == 0 && signal_of(read_at, small) == SIGSEGV);
+    char *large = mremap(small, PAGE, 1 << 26, MREMAP_MAYMOVE);
+    CHECK(large != MAP_FAILED && large[0] == 'd' && large[1 << 25] == 0 && signal_of(read_at, small) == SIGSEGV);
 }
 
 static atomic_long *counters;

@@ -16,6 +16,8 @@ expect_status 126 motte run -- "$TMPDIR/text"
 expect_output 'neither a script nor'
 expect_equal "what is left of stdin" "$(printf 'a\nb\n' | { motte run -- sh -c 'read -r line' && cat; })" b
 expect_equal "the start of endless output" "$(motte run -- yes | head -n 1)" y
+expect_status 125 sh -c 'cd /sys/kernel/debug && motte run -- true'
+expect_output 'does not see the current folder'
 expect_status 125 sh -c 'motte run -- echo lost >/dev/full'
 
 # Writes stay inside.

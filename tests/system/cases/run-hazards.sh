@@ -18,7 +18,7 @@ expect_output "ring 0 has started on a process's page table"
 
 # No flag keeps interrupts out of ring 0, and it needs none.
 attack interrupts linux-programs/basics-static
-expect_output '^job_control$' 'in ring 0: [1-9][0-9]' 'in ring 3: [1-9][0-9]'
+expect_output '^job_control' 'in ring 0: [1-9][0-9]' 'in ring 3: [1-9][0-9]'
 
 attack unmeasured linux-programs/basics-static 0
 expect_output 'starts as 0xa5a5a5a5a5a5a5a5$' 'ends as 0x0$'

@@ -119,10 +119,8 @@ impl Tracee {
         };
         assert!(pid > 0, "cannot fork");
         // SAFETY: any bytes are valid registers.
-        let mut tracee = Self {
-            pid,
-            initial: unsafe { zeroed() },
-        };
+        let initial = unsafe { zeroed() };
+        let mut tracee = Self { pid, initial };
         while !matches!(tracee.wait(), Stop::Signal(libc::SIGTRAP)) {
             tracee.request(libc::PTRACE_CONT, 0, 0);
         }

@@ -20,8 +20,7 @@ use super::Opener;
 use crate::process::{Descriptor, Process};
 use crate::terminal::{Terminal, Termios, Window};
 
-/// What is asked of the host for a program that polls stdin, and so names no amount.
-const READ_AHEAD: usize = 4096;
+const PIPE_BUF: usize = 4096;
 
 kernel_local! {
     static CONSOLE: OnceCell<Rc<Terminal>> = OnceCell::new();
@@ -49,6 +48,8 @@ struct Stream {
     /// If the host's is a terminal.
     window: Option<Window>,
     received: RefCell<ByteQueue>,
+    /// The host has data, which it keeps until a read names an amount.
+    is_pending: Cell<bool>,
     has_ended: Cell<bool>,
     error: Cell<Option<Errno>>,
     queue: WaitQueue,
@@ -69,6 +70,11 @@ impl Endpoint for Stream {
         self.has_ended.set(data.is_empty());
         self.queue.wake(Events::READABLE);
         Ok(())
+    }
+
+    fn readable(self: Rc<Self>) {
+        self.is_pending.set(true);
+        self.queue.wake(Events::READABLE);
     }
 
     fn writable(self: Rc<Self>) {
@@ -100,6 +106,7 @@ impl File for StreamFile {
         }
         // No more than is wanted, since the rest may be for whoever reads the host's stdin next.
         stream.channel.request(buffer.remaining());
+        stream.is_pending.set(false);
         Err(Errno::EAGAIN)
     }
 
@@ -108,7 +115,7 @@ impl File for StreamFile {
         self.0.error.get().map_or(Ok(()), Err)?;
         // As in a pipe, a short write is never split.
         ensure(
-            self.0.channel.room() >= buffer.remaining().min(READ_AHEAD),
+            self.0.channel.room() >= buffer.remaining().min(PIPE_BUF),
             Errno::EAGAIN,
         )?;
         self.0.channel.send(buffer)?;
@@ -119,13 +126,15 @@ impl File for StreamFile {
         let stream = &self.0;
         match stream.is_input {
             _ if stream.error.get().is_some() => Events::ERROR,
-            true if !stream.received.borrow().is_empty() => Events::READABLE,
+            true if stream.is_pending.get() || !stream.received.borrow().is_empty() => {
+                Events::READABLE
+            }
             true if stream.has_ended.get() => Events::READABLE | Events::HANGUP,
             true => {
-                stream.channel.request(READ_AHEAD);
+                stream.channel.watch();
                 Events::empty()
             }
-            false if stream.channel.room() >= READ_AHEAD => Events::WRITABLE,
+            false if stream.channel.room() >= PIPE_BUF => Events::WRITABLE,
             false => Events::empty(),
         }
     }
@@ -151,6 +160,7 @@ fn stream_inode(number: u32, window: Option<Window>, owner: &Startup) -> Rc<Inod
         is_input: number == 0,
         window,
         received: RefCell::default(),
+        is_pending: Cell::new(false),
         has_ended: Cell::new(false),
         error: Cell::new(None),
         queue: WaitQueue::new(),

@@ -132,11 +132,11 @@ fn vector_size() -> usize {
         let [size, offset, ..] = cpuid::answer(0xd, feature);
         (offset + size) as usize
     };
-    let last_feature = cpu::vector_features().ilog2();
-    (last_feature >= 2)
-        .then(|| end_of(last_feature))
-        .unwrap_or(0)
-        .clamp(LEGACY_SIZE + 64, size_of::<VectorState>())
+    let size = match cpu::vector_features().ilog2() {
+        0 | 1 => 0,
+        last_feature => end_of(last_feature),
+    };
+    size.clamp(LEGACY_SIZE + 64, size_of::<VectorState>())
 }
 
 /// Saves the thread on its stack, and makes it enter the handler.

@@ -120,8 +120,12 @@ impl Enclave {
         Ok(Self { device, space })
     }
 
+    pub fn base(&self) -> usize {
+        self.space.range().start
+    }
+
     pub fn entry(&self, vcpu: usize) -> TcsEntry {
-        TcsEntry::bare(self.space.range().start + (vcpu_area(vcpu) + VCPU_TCS) as usize)
+        TcsEntry::bare(self.base() + (vcpu_area(vcpu) + VCPU_TCS) as usize)
     }
 
     /// For the requests that concern the enclave itself.

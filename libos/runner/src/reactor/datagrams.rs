@@ -37,6 +37,10 @@ impl Datagrams {
         !self.unsent.is_empty()
     }
 
+    pub fn lacks_route(&self) -> bool {
+        self.lacks_route
+    }
+
     /// Returns false if it must be tried again.
     fn write(&mut self, flow: &mut Flow, payload: &[u8]) -> bool {
         if let Some((mut peer, data)) = address::read(payload) {

@@ -130,7 +130,9 @@ impl Socket {
     /// If not, `next_completion` has nothing after a send or a receive, which is the usual case.
     #[inline]
     pub fn needs_attention(&self) -> bool {
-        self.flow.is_readable || self.flow.sent >= WINDOW / 4
+        self.flow.is_readable
+            || self.flow.sent >= WINDOW / 4
+            || matches!(&self.protocol, Protocol::Udp(datagrams) if datagrams.lacks_route())
     }
 
     #[inline]

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use std::sync::mpsc::{self, Sender};
 
 use libos_abi::message::{Completion, MAX_PAYLOAD};
-use rustix::event::PollFlags;
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::io::retry_on_intr;
 
 use super::{STDIN, blocking};
 use crate::mailbox::Mailbox;
@@ -16,6 +17,10 @@ pub fn start(stdin: BorrowedFd<'static>, mailbox: Arc<Mailbox>) -> Sender<usize>
     std::thread::spawn(move || {
         let mut bytes = vec![0; MAX_PAYLOAD];
         while let Ok(mut credit) = grants.recv() {
+            if credit == 0 {
+                let _ = retry_on_intr(|| poll(&mut [PollFd::new(&stdin, PollFlags::IN)], None));
+                mailbox.post(Completion::Readable, STDIN, 0, Vec::new());
+            }
             while credit > 0 {
                 let room = &mut bytes[..credit.min(MAX_PAYLOAD)];
                 let count =

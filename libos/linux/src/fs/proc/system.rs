@@ -16,9 +16,12 @@ use crate::process::{self, MAX_DESCRIPTORS, MAX_PID, Thread};
 use crate::syscall::{RELEASE, VERSION, host_name};
 use crate::timer::TICKS_PER_SECOND;
 
-/// The features that programs look for: a leaf, a register, and Linux's names for some of its bits.
+/// Linux's names for some of a register's bits.
+type BitNames = &'static [(u32, &'static str)];
+
+/// The features that programs look for, by leaf and register.
 #[rustfmt::skip]
-const FLAGS: &[(u32, usize, &[(u32, &str)])] = &[
+const FLAGS: &[(u32, usize, BitNames)] = &[
     (1, 3, &[(0, "fpu"), (4, "tsc"), (8, "cx8"), (15, "cmov"), (23, "mmx"), (24, "fxsr"), (25, "sse"), (26, "sse2")]),
     (0x8000_0001, 3, &[(29, "lm")]),
     (1, 2, &[(0, "pni"), (1, "pclmulqdq"), (9, "ssse3"), (12, "fma"), (13, "cx16"), (19, "sse4_1"), (20, "sse4_2")]),
