@@ -6,7 +6,7 @@ libos_cargo = CARGO_ENCODED_RUSTFLAGS=$(call encoded_flags,-Crelocation-model=st
 
 ALL += $(LIBOS)
 LINTS += lint-libos
-.PHONY: libos lint-libos
+.PHONY: libos lint-libos system-call-table
 libos: $(LIBOS)
 
 $(LIBOS): $(BARE_SYSROOT)/flag Cargo.lock Cargo.toml \
@@ -16,3 +16,6 @@ $(LIBOS): $(BARE_SYSROOT)/flag Cargo.lock Cargo.toml \
 
 lint-libos: $(BARE_SYSROOT)/flag
 	@$(call libos_cargo,clippy) -- -D warnings
+
+system-call-table:
+	@REWRITE_MANUAL=1 cargo test --quiet --package libos-linux --test manual

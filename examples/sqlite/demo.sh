@@ -2,8 +2,8 @@
 # Usage: demo.sh PROGRAMS TOOLS [SQL]
 #
 # Runs SQL in an enclave, then lets root hunt through physical memory for a secret from that
-# database, with and without the enclave. It loads a module that exposes all memory, so it only
-# runs on the emulated server: `make demo` starts it there.
+# database, with and without the enclave. Last comes an unchanged program. It loads a module that
+# exposes all memory, so it only runs on the emulated server: `make demo` starts it there.
 #
 # The database draws the secret itself and stores it right after a random label. Root is told the
 # label, in hexadecimal so that no copy of it is made outside, but never the secret.
@@ -91,3 +91,9 @@ hunt
 close_database
 [ -n "$stolen" ] || die "the search missed an unprotected secret, so it shows nothing"
 echo "    Without an enclave: secret FOUND: $stolen"
+echo
+
+echo "4. An unchanged Linux program, BusyBox, runs in an enclave with processes of its own:"
+echo "    $ motte run -- busybox sh -c 'sleep 9 & ps -o pid,ppid,comm; kill \$!'"
+listing=$(motte run -- busybox sh -c 'sleep 9 & ps -o pid,ppid,comm; kill $!') || die "motte run failed"
+echo "$listing" | sed 's/^/    /'

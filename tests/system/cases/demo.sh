@@ -6,4 +6,4 @@ set -eu
 
 expect_status 0 sh sqlite/demo.sh sqlite . "SELECT 6 * 7, '\$HOME; \"quoted\"' -- no semicolon"
 expect_output '^ *42|.HOME; "quoted"$' 'With an enclave: secret NOT FOUND' \
-    'Without an enclave: secret FOUND: [0-9A-F]\{32\},'
+    'Without an enclave: secret FOUND: [0-9A-F]\{32\},' '^ *2  *1 busybox$'
