@@ -1,7 +1,9 @@
 //! A range of addresses with the same rights and source.
 
+use alloc::boxed::Box;
 use alloc::rc::Rc;
 use core::any::Any;
+use core::cell::OnceCell;
 use core::ops::Range;
 
 use libos_core::{PAGE, Rights};
@@ -27,6 +29,8 @@ pub struct Mapping {
     pub max_rights: Rights,
     /// The file or segment that was mapped, for the layer that has those.
     pub origin: Option<Rc<dyn Any>>,
+    /// If it is set, a page becomes writable only with its first write, which calls this.
+    pub on_write: OnceCell<Box<dyn Fn()>>,
 }
 
 impl Mapping {
@@ -41,6 +45,7 @@ impl Mapping {
             is_shared,
             max_rights,
             origin,
+            on_write: OnceCell::new(),
         };
         mapping.object.mappings.update(|count| count + 1);
         mapping
@@ -102,6 +107,10 @@ impl Area {
         self.mapping
             .as_ref()
             .is_some_and(|mapping| mapping.is_shared)
+    }
+
+    pub(crate) fn on_write(&self) -> Option<&dyn Fn()> {
+        self.mapping.as_ref()?.on_write.get().map(Box::as_ref)
     }
 
     /// Paging lets a program read whatever it may write or execute.

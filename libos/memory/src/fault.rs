@@ -69,13 +69,16 @@ impl AddressSpace {
             (None, Some(mapping)) => {
                 let frame = Self::object_page(area, mapping, page)?;
                 match (mapping.is_shared, is_write) {
-                    (true, _) => (frame, rights),
+                    (true, _) if is_write || area.on_write().is_none() => (frame, rights),
                     (false, true) => (copy_of(&frame)?, rights),
-                    (false, false) => (frame, read_only),
+                    _ => (frame, read_only),
                 }
             }
         };
         frames::reclaiming(|| self.table.map(page, &frame, rights))?;
+        if let Some(on_write) = area.on_write().filter(|_| rights.contains(Rights::WRITE)) {
+            on_write();
+        }
         if let Some(mapping) = area
             .mapping
             .as_ref()

@@ -320,8 +320,9 @@ impl AddressSpace {
                 Errno::EACCES,
             )?;
             area.rights = rights;
+            let defers_writing = !area.is_shared() || area.on_write().is_some();
             self.table
-                .protect(area.range(), area.effective_rights(), !area.is_shared());
+                .protect(area.range(), area.effective_rights(), defers_writing);
             Ok(())
         })
     }

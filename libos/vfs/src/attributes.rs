@@ -106,11 +106,6 @@ impl Inode {
         self.is_modified.set(true);
     }
 
-    /// It may come to differ from its source without a further word.
-    pub fn mark_modified(&self) {
-        self.is_modified.set(true);
-    }
-
     pub fn touch_modified(&self) {
         self.change(|attributes| attributes.modified = attributes.changed);
     }

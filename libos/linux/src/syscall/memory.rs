@@ -1,5 +1,6 @@
 //! The calls on a process's address space.
 
+use alloc::boxed::Box;
 use alloc::rc::Rc;
 use core::ops::Range;
 
@@ -75,23 +76,21 @@ fn file_mapping(open: &OpenFile, rights: Rights, is_shared: bool) -> Result<Rc<M
     );
     if wants_write {
         may_write?;
-        open.inode.touch_modified();
     }
     let max_rights = if is_shared && !(flags.may_write() && may_write.is_ok()) {
         Rights::all() - Rights::WRITE
     } else {
         Rights::all()
     };
-    if is_shared && max_rights.contains(Rights::WRITE) {
-        open.inode.mark_modified();
-    }
     open.inode.touch_accessed();
-    Ok(Mapping::new(
-        object.clone(),
-        is_shared,
-        max_rights,
-        Some(open.inode.clone()),
-    ))
+    let inode = open.inode.clone();
+    let mapping = Mapping::new(object.clone(), is_shared, max_rights, Some(inode.clone()));
+    if is_shared {
+        mapping
+            .on_write
+            .get_or_init(|| Box::new(move || inode.touch_modified()));
+    }
+    Ok(mapping)
 }
 
 /// Faults in what it can of an area.
