@@ -1,4 +1,4 @@
-//! Sockets: AF_UNIX, TCP and UDP, and enough of netlink to list the interfaces.
+//! Sockets: AF_UNIX, TCP, UDP and UDP-Lite, and enough of netlink to list the interfaces.
 //!
 //! There are no packets. Inside the enclave, a sender copies straight into its receiver's queue, and the
 //! two sockets keep just the state that Linux would show. Any other destination is reached through a

@@ -10,7 +10,7 @@ use libos_task::{Errno, Events, Result, WaitQueue, ensure};
 use libos_vfs::{Attributes, Content, File, Inode, Kind, OpenFile, OpenFlags};
 use linux_raw_sys::net::{
     AF_INET, AF_INET6, AF_NETLINK, AF_UNIX, SOCK_DGRAM, SOCK_RAW, SOCK_SEQPACKET, SOCK_STREAM,
-    SOL_TCP, SOL_UDP,
+    SOL_TCP, SOL_UDP, SOL_UDPLITE,
 };
 
 use crate::netlink::Netlink;
@@ -44,7 +44,8 @@ impl Socket {
         Ok(Self(match (family, kind, protocol) {
             (AF_UNIX, ..) => Unix::new(unix_type(kind, protocol)?),
             (AF_INET | AF_INET6, SOCK_STREAM, 0 | SOL_TCP) => Tcp::new(family, owner),
-            (AF_INET | AF_INET6, SOCK_DGRAM, 0 | SOL_UDP) => Udp::new(family, owner),
+            (AF_INET | AF_INET6, SOCK_DGRAM, 0 | SOL_UDP) => Udp::new(family, SOL_UDP, owner),
+            (AF_INET | AF_INET6, SOCK_DGRAM, SOL_UDPLITE) => Udp::new(family, protocol, owner),
             (AF_INET | AF_INET6, _, IP_PROTOCOLS..) => return Err(Errno::EINVAL),
             (AF_INET | AF_INET6, SOCK_RAW, 1..) => return Err(Errno::EPERM),
             (AF_INET | AF_INET6, SOCK_STREAM | SOCK_DGRAM | SOCK_RAW, _) => {

@@ -195,7 +195,7 @@ pub(super) const GROUPS: &[(&str, &[Entry])] = &[
     (
         "Sockets",
         implemented! {
-            __NR_socket => socket::socket | "AF_UNIX, TCP, UDP, and netlink's lists of interfaces", __NR_socketpair => socket::socketpair,
+            __NR_socket => socket::socket | "AF_UNIX, TCP, UDP, UDP-Lite within the enclave, and netlink's lists of interfaces", __NR_socketpair => socket::socketpair,
             __NR_bind => socket::bind, __NR_listen => socket::listen, __NR_accept => socket::accept, __NR_accept4 => socket::accept4,
             __NR_connect => socket::connect, __NR_shutdown => socket::shutdown,
             __NR_getsockname => socket::getsockname, __NR_getpeername => socket::getpeername,

@@ -1,4 +1,5 @@
-//! UDP.
+//! UDP, and UDP-Lite between the enclave's own sockets. With whole checksums, as here, that differs only in
+//! having ports of its own.
 
 mod header;
 mod uplink;
@@ -12,7 +13,7 @@ use libos_core::kernel_local;
 use libos_memory::Buffer;
 use libos_task::{Errno, Events, Result, ensure};
 use linux_raw_sys::ioctl::{FIONREAD, TIOCOUTQ};
-use linux_raw_sys::net::{AF_INET, AF_UNSPEC, SOL_UDP};
+use linux_raw_sys::net::{AF_INET, AF_UNSPEC, SOL_UDPLITE};
 
 use crate::ip::{self, IpSocket, Names, Ports, Route};
 use crate::message_queue::MessageQueue;
@@ -27,6 +28,7 @@ const MAX_LENGTH_V6: usize = 65527;
 
 kernel_local! {
     static PORTS: Ports<Udp> = Ports::new(Type::Datagram);
+    static LITE_PORTS: Ports<Udp> = Ports::new(Type::Datagram);
 }
 
 pub struct Udp {
@@ -40,9 +42,9 @@ pub struct Udp {
 
 /// The socket that matches a datagram most exactly. Of equals, the newest gets it, unless they have
 /// SO_REUSEPORT: then each sender keeps to one of them.
-fn find(source: SocketAddr, destination: SocketAddr) -> Option<Rc<Udp>> {
+fn find(ports: &Ports<Udp>, source: SocketAddr, destination: SocketAddr) -> Option<Rc<Udp>> {
     let matching = || {
-        PORTS
+        ports
             .holders(destination.port())
             .filter(|socket| socket.takes(source, destination))
     };
@@ -63,10 +65,10 @@ fn find(source: SocketAddr, destination: SocketAddr) -> Option<Rc<Udp>> {
 }
 
 impl Udp {
-    pub fn new(family: u32, owner: u32) -> Rc<Self> {
+    pub fn new(family: u32, protocol: u32, owner: u32) -> Rc<Self> {
         Rc::new_cyclic(|this| Self {
             this: this.clone(),
-            common: Common::new(family, Type::Datagram, SOL_UDP),
+            common: Common::new(family, Type::Datagram, protocol),
             names: Names::new(family, owner),
             received: RefCell::default(),
             uplink: RefCell::new(None),
@@ -75,6 +77,14 @@ impl Udp {
 
     fn this(&self) -> Rc<Self> {
         self.this.upgrade().expect("it is borrowed")
+    }
+
+    fn is_lite(&self) -> bool {
+        self.common.protocol == SOL_UDPLITE
+    }
+
+    fn ports(&self) -> &'static Ports<Self> {
+        if self.is_lite() { &LITE_PORTS } else { &PORTS }
     }
 
     fn takes(&self, source: SocketAddr, destination: SocketAddr) -> bool {
@@ -111,12 +121,15 @@ impl Udp {
             destination.ip() != Ipv4Addr::BROADCAST || may_broadcast,
             Errno::EACCES,
         )?;
-        PORTS.bind_if_unbound(&self.this()).or(Err(Errno::EAGAIN))?;
-        self.names.route(&self.common, destination)
+        self.ports()
+            .bind_if_unbound(&self.this())
+            .or(Err(Errno::EAGAIN))?;
+        let route = self.names.route(&self.common, destination)?;
+        ensure(route.is_local() || !self.is_lite(), Errno::ENETUNREACH).map(|()| route)
     }
 
     fn send_locally(&self, data: &mut Buffer, header: Header) -> Result {
-        if let Some(receiver) = find(header.source, header.destination) {
+        if let Some(receiver) = find(self.ports(), header.source, header.destination) {
             return receiver.deliver(data, header);
         }
         data.skip(data.remaining());
@@ -151,7 +164,11 @@ impl Protocol for Udp {
     }
 
     fn bind(&self, address: &[u8], _caller: &dyn Caller) -> Result {
-        PORTS.bind(&self.this(), ip::parse(address, self.common.family.get())?)?;
+        self.ports()
+            .bind(&self.this(), ip::parse(address, self.common.family.get())?)?;
+        if self.is_lite() {
+            return Ok(());
+        }
         let port = self.names.port();
         if self.faces_host() && ip::is_published(Type::Datagram, port) {
             self.uplink.replace(Some(Uplink::published(port)));
@@ -163,7 +180,7 @@ impl Protocol for Udp {
 
     fn connect(&self, address: &[u8], _caller: &dyn Caller) -> Result {
         if ip::family_of(address)? == AF_UNSPEC {
-            PORTS.disconnect(self);
+            self.ports().disconnect(self);
             self.uplink.borrow_mut().take_if(|_| self.names.port() == 0);
             return Ok(());
         }
@@ -282,6 +299,6 @@ impl Protocol for Udp {
     }
 
     fn close(&self) {
-        PORTS.release(self);
+        self.ports().release(self);
     }
 }

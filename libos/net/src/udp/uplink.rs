@@ -121,7 +121,7 @@ impl Uplink {
 
     fn receiver(&self, header: &Header) -> Option<Rc<Udp>> {
         match &self.scope {
-            Scope::Published => find(header.source, header.destination),
+            Scope::Published => find(&PORTS, header.source, header.destination),
             Scope::Private(socket, contacts) => socket.upgrade().filter(|socket| {
                 contacts.borrow().set.contains(&header.source.ip())
                     && socket.takes(header.source, header.destination)
