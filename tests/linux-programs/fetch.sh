@@ -11,8 +11,9 @@ shift
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 use_debian_suites "$work" "$(sed -n 's/^VERSION_CODENAME=//p' /etc/os-release)"
-cp /var/lib/dpkg/status "$work/status"
-mapfile -t missing < <(apt-get install --simulate "$@" | awk '$1 == "Inst" && $3 !~ /^\[/ { print $2 }')
+needed=$(apt-get install --simulate --no-install-recommends "$@" | awk '$1 == "Inst" { print $2 }')
+installed=$(dpkg-query --show --showformat '${db:Status-Status} ${Package}\n' | sed -n 's/^installed //p')
+mapfile -t missing < <(comm -23 <(sort <<<"$needed") <(sort <<<"$installed"))
 (cd "$work/archives" && apt-get download -qq "$@" "${missing[@]}")
 
 rm -rf "$folder"
