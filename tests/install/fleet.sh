@@ -111,20 +111,39 @@ list_certificate() {
     sbsiglist --owner "$(cat /proc/sys/kernel/random/uuid)" --type x509 --output "$1.list" "$1.der"
 }
 
+bytes() {
+    echo "$*" | tr -d ' ' | tr a-f A-F | basenc --base16 --decode
+}
+
+guid() {
+    bytes "$(echo "$1" | sed -E 's/(..)(..)(..)(..)-(..)(..)-(..)(..)-/\4\3\2\1\6\5\8\7/; s/-//')"
+}
+
+# enroll NAME VENDOR LIST: with an EFI_VARIABLE_AUTHENTICATION_2. OVMF rejects those of Debian 13's sbvarsign.
+enroll() {
+    attributes=27000000 time="e807 01 01 00 00 00 00 00000000 0000 00 00"
+    # The firmware wants the signature without the ContentInfo around it.
+    { printf %s "$1" | iconv -t UTF-16LE && guid "$2" && bytes $attributes "$time" && cat "$3"; } |
+        openssl smime -sign -binary -noattr -md sha256 -signer operator.pem -inkey operator.key -outform DER |
+        tail -c +20 >signature
+    size=$(($(wc -c <signature) + 24))
+    {
+        bytes $attributes "$time" "$(printf %02x $((size % 256)) $((size / 256)))" 0000 0002 f10e
+        guid 4aafd29d-68df-49ee-8aa9-347d375665a7
+        cat signature "$3"
+    } >variable
+    dd if=variable of="/sys/firmware/efi/efivars/$1-$2" bs=64K status=none
+}
+
 # The firmware then trusts the operator, and the authority that signed Debian's shim.
 turn_secure_boot_on() {
     sbattach --detach shim.p7 /usr/lib/shim/shimx64.efi.signed
     openssl pkcs7 -inform DER -in shim.p7 -print_certs | tac | sed '/BEGIN CERT/q' | tac >vendor.pem
     list_certificate vendor
     cat operator.list vendor.list >db.list
-    for variable in db:db.list:d719b2cb-3d3a-4596-a3bc-dad00e67656f \
-        KEK:operator.list:8be4df61-93ca-11d2-aa0d-00e098032b8c PK:operator.list:8be4df61-93ca-11d2-aa0d-00e098032b8c; do
-        name=${variable%%:*} list=${variable#*:}
-        sbvarsign --key operator.key --cert operator.pem --include-attrs \
-            --attr NON_VOLATILE,BOOTSERVICE_ACCESS,RUNTIME_ACCESS,TIME_BASED_AUTHENTICATED_WRITE_ACCESS \
-            --output signed "$name" "${list%:*}"
-        dd if=signed of="/sys/firmware/efi/efivars/$name-${list#*:}" bs=64K status=none
-    done
+    enroll db d719b2cb-3d3a-4596-a3bc-dad00e67656f db.list
+    enroll KEK 8be4df61-93ca-11d2-aa0d-00e098032b8c operator.list
+    enroll PK 8be4df61-93ca-11d2-aa0d-00e098032b8c operator.list
 }
 
 expect_secure_boot() {
