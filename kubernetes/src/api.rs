@@ -23,6 +23,9 @@ use crate::pods::{Pod, PodList};
 
 /// Well within the 30 seconds for which the kubelet lets a plugin hold up a container's start.
 const TIMEOUT: Duration = Duration::from_secs(10);
+const NOT_ENDED: &str = "status.phase!%3DFailed,status.phase!%3DSucceeded";
+/// A pod's description may take over a megabyte, which the plugin holds while it parses a page.
+const PODS_PER_PAGE: usize = 10;
 
 #[derive(Clone)]
 pub struct Api {
@@ -55,12 +58,24 @@ impl Api {
         })
     }
 
-    /// Those of this node.
+    /// Those of this node that have not ended. Ended ones take no resources, so a tenant can leave
+    /// any number of them behind.
     pub(crate) async fn pods(&self) -> Result<Vec<Pod>> {
-        let path = format!("/api/v1/pods?fieldSelector=spec.nodeName%3D{}", self.node);
         let list = async {
-            let body = self.request(Method::GET, &path, Bytes::new()).await?;
-            anyhow::Ok(serde_json::from_slice::<PodList>(&body)?.items)
+            let (mut pods, mut next) = (Vec::new(), String::new());
+            loop {
+                let path = format!(
+                    "/api/v1/pods?fieldSelector=spec.nodeName%3D{},{NOT_ENDED}&limit={PODS_PER_PAGE}&continue={next}",
+                    self.node
+                );
+                let body = self.request(Method::GET, &path, Bytes::new()).await?;
+                let page: PodList = serde_json::from_slice(&body)?;
+                pods.extend(page.items);
+                next = page.metadata.r#continue;
+                if next.is_empty() {
+                    return anyhow::Ok(pods);
+                }
+            }
         };
         list.await.context("cannot list the node's pods")
     }

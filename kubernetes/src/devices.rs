@@ -103,7 +103,12 @@ impl Plugin {
             }
             ALLOCATE => {
                 let allocate = |request: AllocateRequest| {
-                    let count = request.container_requests.len();
+                    let requests = &request.container_requests;
+                    // Otherwise one container could take all, and keep other pods off the node.
+                    if requests.iter().any(|it| it.device_ids.len() != 1) {
+                        return Err(Status::invalid_argument("the limit must be 1"));
+                    }
+                    let count = requests.len();
                     Ok(AllocateResponse {
                         container_responses: vec![self.resource.allocation(); count],
                     })

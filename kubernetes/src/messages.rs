@@ -48,9 +48,15 @@ pub struct Device {
 
 #[derive(Clone, PartialEq, Message)]
 pub struct AllocateRequest {
-    /// Their device ids do not matter, since all stand for the same device.
     #[prost(message, repeated, tag = "1")]
-    pub container_requests: Vec<()>,
+    pub container_requests: Vec<ContainerAllocateRequest>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct ContainerAllocateRequest {
+    /// All stand for the same device.
+    #[prost(string, repeated, tag = "1")]
+    pub device_ids: Vec<String>,
 }
 
 #[derive(Clone, PartialEq, Message)]

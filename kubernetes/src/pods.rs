@@ -9,7 +9,15 @@ use crate::{node, quantity};
 
 #[derive(Deserialize)]
 pub struct PodList {
+    pub metadata: ListMetadata,
     pub items: Vec<Pod>,
+}
+
+#[derive(Deserialize)]
+pub struct ListMetadata {
+    /// Names the next page, in base64url.
+    #[serde(default)]
+    pub r#continue: String,
 }
 
 #[derive(Deserialize)]

@@ -8,8 +8,8 @@ use motte_abi::settings::Mode;
 use motte_abi::weakness::Weakness;
 use motte_device_plugin::grpc;
 use motte_device_plugin::messages::{
-    ALLOCATE, AllocateRequest, AllocateResponse, DevicePluginOptions, GET_OPTIONS, LIST_AND_WATCH,
-    ListAndWatchResponse, PRE_START_CONTAINER,
+    ALLOCATE, AllocateRequest, AllocateResponse, ContainerAllocateRequest, DevicePluginOptions,
+    GET_OPTIONS, LIST_AND_WATCH, ListAndWatchResponse, PRE_START_CONTAINER,
 };
 use motte_device_plugin::module::Launch;
 use prost::Message;
@@ -95,9 +95,14 @@ async fn each_resource_gives_only_its_own() {
         ("provision", &["/dev/sgx_provision rw"]),
         ("aesm", &["/run/aesmd true"]),
     ] {
-        let container_requests = vec![(); 2];
-        let request = AllocateRequest { container_requests };
-        let response: AllocateResponse = call(&node, resource, ALLOCATE, request).await.unwrap();
+        let request = |devices| {
+            let device_ids = vec!["0".into(); devices];
+            let container_requests = vec![ContainerAllocateRequest { device_ids }; 2];
+            AllocateRequest { container_requests }
+        };
+        let greedy: Result<AllocateResponse, _> = call(&node, resource, ALLOCATE, request(2)).await;
+        assert!(format!("{:#}", greedy.unwrap_err()).contains("the limit must be 1"));
+        let response: AllocateResponse = call(&node, resource, ALLOCATE, request(1)).await.unwrap();
         assert_eq!(response.container_responses.len(), 2);
         for given in response.container_responses {
             let devices = given.devices.iter();

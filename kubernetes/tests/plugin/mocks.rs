@@ -66,6 +66,9 @@ impl Module for Shared {
     }
 }
 
+const LIST_PODS: &str = "GET /api/v1/pods?fieldSelector=spec.nodeName%3Dserver,\
+    status.phase!%3DFailed,status.phase!%3DSucceeded&limit=10&continue=";
+
 impl Shared {
     async fn answer_api(self, request: Request<Incoming>) -> Response<Full<Bytes>> {
         let (head, body) = request.into_parts();
@@ -76,8 +79,15 @@ impl Shared {
             _ if head.headers["authorization"] != format!("Bearer {}", state.token) => {
                 (401, json!({}))
             }
-            "GET /api/v1/pods?fieldSelector=spec.nodeName%3Dserver" => {
-                (200, json!({ "items": state.pods }))
+            // One pod on each page, so that all tests need several.
+            line if let Some(page) = line.strip_prefix(LIST_PODS) => {
+                let page = page.parse().unwrap_or(0);
+                let items = Vec::from_iter(state.pods.get(page));
+                let metadata = match page + 1 < state.pods.len() {
+                    true => json!({ "continue": (page + 1).to_string() }),
+                    false => json!({}),
+                };
+                (200, json!({ "metadata": metadata, "items": items }))
             }
             "PATCH /api/v1/nodes/server/status"
                 if head.headers["content-type"] == "application/merge-patch+json" =>
