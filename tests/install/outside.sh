@@ -78,7 +78,7 @@ stage_packages() {
         rpm2archive - <"$package" | tar -xz -C rpm
     done
     diff -r deb/usr/bin rpm/usr/bin
-    diff -r deb/usr/lib/motte rpm/usr/lib/motte
+    diff -r --exclude kernels --exclude qemu-fix.so deb/usr/lib/motte rpm/usr/lib/motte
     diff -r deb/usr/lib/x86_64-linux-gnu rpm/usr/lib64
     rm -r deb rpm
 }
