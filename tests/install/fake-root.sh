@@ -68,6 +68,7 @@ add_kernel() {
     echo "$1" | gzip >"$root/boot/initrd.img-$1"
     put "/lib/modules/$1/kernel/drivers/ata/ahci.ko"
     put "/lib/modules/$1/motte.ko"
+    put "/lib/modules/$1/modules.order" kernel/drivers/ata/ahci.ko
     put "/lib/modules/$1/modules.dep" $'kernel/drivers/ata/ahci.ko:\nmotte.ko:'
     put "/lib/modules/$1/modules.alias" "alias pci:v*d* ahci"
     put "/lib/modules/$1/build/Makefile"

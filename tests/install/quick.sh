@@ -232,12 +232,26 @@ case_the_image_follows_the_kernel_and_each_boot_arms_the_next() {
     expect_equal "what is left" "$(find "$root"/{boot,etc,var,sys} -name 'motte' -o -name 'Motte*')" ""
 }
 
+case_a_replaced_storage_driver_is_named() {
+    make_suitable
+    put /lib/modules/6.1.0/modules.dep $'updates/dkms/ahci.ko:\nmotte.ko:'
+    put /lib/modules/6.1.0/modules.order kernel/drivers/ata/ahci.ko
+    expect_status 1 inside motte image build --output /made.efi --epc 64M --disposable-keys --development
+    expect_output "updates/dkms/ahci.ko replaces a driver"
+}
+
 case_a_ready_made_image_stays_until_its_kernel_goes() {
     make_suitable
     expect_status 0 inside motte image build --output /made.efi --epc 64M --disposable-keys --development \
         --allow-weakness reset,suspend,cpu
     expect_status 0 inside motte setup --image /made.efi
     mv "$root/made.efi" "$root/kept.efi"
+    expect_status 0 inside motte image build --output /made.efi --epc 128M --disposable-keys --development \
+        --allow-weakness reset,suspend,cpu
+    put /tmp/shim.efi "anybody's"
+    chmod 1777 "$root/tmp"
+    expect_status 1 inside motte setup --shim /tmp/shim.efi
+    expect_output "others than root can change /tmp;"
     upgrade_kernel
     cmp "$root/kept.efi" "$root$esp/motte.efi"
     rm -r "$root/lib/modules/6.1.0/kernel"

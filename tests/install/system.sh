@@ -164,7 +164,7 @@ configure() {
     cat >"$1/etc/systemd/system/stage.service" <<'UNIT'
 [Unit]
 Requires=dev-disk-by\x2did-virtio\x2dinput.device dev-disk-by\x2did-virtio\x2doutput.device
-After=multi-user.target dev-disk-by\x2did-virtio\x2dinput.device dev-disk-by\x2did-virtio\x2doutput.device
+After=multi-user.target motte-boot.service dev-disk-by\x2did-virtio\x2dinput.device dev-disk-by\x2did-virtio\x2doutput.device
 SuccessAction=poweroff
 FailureAction=poweroff
 

@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use motte_initramfs::Archive;
 use motte_initramfs::layout::image::{ESP_DRIVERS, MODULES, TPM_DRIVERS, VARIABLES_DRIVER};
 use motte_initramfs::modules::{ALIASES, DEPENDENCIES, Dependencies, aliases, name_of};
@@ -39,6 +39,7 @@ pub fn add(archive: &mut Archive, folder: &Path, module: Vec<u8>) -> Result<()> 
         read_text(&folder.join(ALIASES))?,
     );
     let dependencies = Dependencies::parse(&dependencies);
+    refuse_replaced_storage(folder, &dependencies)?;
     let storage: BTreeSet<_> = aliases(&all_aliases)
         .filter(|(pattern, name)| pattern.contains(':') && is_storage(dependencies.files(name)))
         .collect();
@@ -68,6 +69,23 @@ pub fn add(archive: &mut Archive, folder: &Path, module: Vec<u8>) -> Result<()> 
         .iter()
         .map(|(pattern, name)| format!("alias {pattern} {name}\n"));
     archive.add(&format!("{MODULES}/{ALIASES}"), lines.collect::<String>());
+    Ok(())
+}
+
+/// The index then describes only the replacement, which is this machine's own. An image with neither
+/// driver might not find its ESP.
+fn refuse_replaced_storage(folder: &Path, dependencies: &Dependencies) -> Result<()> {
+    for original in read_text(&folder.join("modules.order"))?.lines() {
+        if let [file, needs @ ..] = dependencies.files(&name_of(original))
+            && !file.starts_with("kernel/")
+            && is_storage(&[&[original], needs].concat())
+        {
+            bail!(
+                "{file} replaces a driver that the image needs; build the image on a machine without it, \
+                 and install that with `motte setup --image`"
+            );
+        }
+    }
     Ok(())
 }
 

@@ -47,7 +47,9 @@ pub fn own() -> String {
 }
 
 pub fn conflicts(option: &str) -> bool {
-    CONFLICTING.contains(&&*command_line::name(option))
+    let name = command_line::name(option);
+    let waits_after_panic = name == "panic" && !option.contains(|it| matches!(it, '1'..='9'));
+    CONFLICTING.contains(&&*name) || waits_after_panic
 }
 
 pub fn is_unsafe(option: &str) -> bool {
@@ -72,6 +74,10 @@ pub fn command_line(operators: &str) -> Result<String> {
              options for the initramfs or the system go in /etc/motte/cmdline"
         );
         line = line + " " + option;
+        // Only the last list counts.
+        if command_line::name(option) == "module_blacklist" {
+            line.insert_str(line.trim_end_matches('"').len(), ",kvm_amd,kvm_intel");
+        }
     }
     ensure!(
         line.len() < MAX_COMMAND_LINE,
@@ -106,6 +112,12 @@ mod tests {
     }
 
     #[test]
+    fn the_operators_blacklist_keeps_ours() {
+        let line = command_line("module-blacklist=\"a,b\" panic=30").unwrap();
+        assert!(line.ends_with(" module-blacklist=\"a,b,kvm_amd,kvm_intel\" panic=30"));
+    }
+
+    #[test]
     fn options_that_defeat_the_launch_are_refused_in_any_spelling() {
         for (options, complaint) in [
             ("quiet root=/dev/sda1", "unmeasured"),
@@ -113,6 +125,7 @@ mod tests {
             ("efivar-ssdt=x", "unmeasured"),
             ("-- single", "unmeasured"),
             ("amd-iommu=off", "conflicts"),
+            ("panic=0", "conflicts"),
             ("a=\"b", "quotes closed"),
             ("é", "ASCII"),
             (&"a ".repeat(1024), "fewer than 2048"),

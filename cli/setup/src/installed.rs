@@ -1,9 +1,10 @@
 //! The image on the ESP, with all that its boot needs beside it.
 
 use std::fs;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use motte_common::{efi, files, region};
 use motte_initramfs::layout::esp::{COMMAND_LINE, PARTITION};
 use motte_stub::FAILURE_VARIABLE;
@@ -45,6 +46,21 @@ pub fn is_booted() -> bool {
     region::of_stub().is_some()
 }
 
+/// The hooks read shim again unattended, and may approve what they find.
+fn require_roots_own(path: &Path) -> Result<()> {
+    let unreadable = || format!("cannot read {}", path.display());
+    let target = path.canonicalize().with_context(unreadable)?;
+    for part in path.ancestors().chain(target.ancestors()) {
+        let status = part.metadata().with_context(unreadable)?;
+        ensure!(
+            status.uid() == 0 && status.mode() & 0o022 == 0,
+            "others than root can change {}; move shim to a folder that only root can change",
+            part.display()
+        );
+    }
+    Ok(())
+}
+
 /// What a run of `motte setup` wants on the ESP.
 pub struct Wanted {
     pub candidate: Candidate,
@@ -56,6 +72,7 @@ pub struct Wanted {
 
 impl Wanted {
     pub fn new(mut candidate: Candidate, settings: &Settings, command_line: &str) -> Result<Self> {
+        settings.shim.as_deref().map_or(Ok(()), require_roots_own)?;
         candidate.image = candidate.image.through(settings.shim.as_deref())?;
         let esp = Esp::find()?;
         let partition = esp.partition()?;

@@ -178,9 +178,9 @@ impl Options {
         Ok(settings)
     }
 
-    /// The file that was named earlier may be gone, as from /tmp. The installed one then stays.
+    /// Later runs keep the installed copy. The path named earlier may now be anybody's, as in /tmp.
     fn ready_made(&self, settings: &Settings) -> Result<Option<Candidate>> {
-        let read = |path: &PathBuf| match self.image.is_some() || path.exists() {
+        let read = |path: &PathBuf| match self.image.is_some() {
             true => Candidate::ready_made(path),
             false => Candidate::ready_made(&Esp::find()?.path(installed::IMAGE)),
         };
