@@ -18,7 +18,9 @@ LINUX_PROGRAM_FILES := $(SERVERS) $(LINUX_PROGRAM_SCRIPTS) $(BASICS_FORMS:%=$(LI
 	$(addprefix $(LINUX_PROGRAMS)/,probes limits regressions) $(BUILD)/system-tests/hostile-runner
 SYSTEM_TEST_FILES += $(LINUX_PROGRAM_FILES)
 
-.PHONY: linux-programs test-runtimes
+HOST_TESTS += test-libos-simulator
+
+.PHONY: linux-programs test-libos-simulator test-runtimes
 linux-programs: $(LINUX_PROGRAM_FILES)
 
 $(SERVERS):
@@ -39,6 +41,10 @@ $(LINUX_PROGRAM_SCRIPTS): $(LINUX_PROGRAMS)/%: tests/linux-programs/scripts/%
 $(BUILD)/system-tests/hostile-runner: FORCE
 	@cargo build --quiet --release --package motte-hostile-runner
 	@install -D --compare $(CARGO_TARGET_DIR)/release/hostile-runner $@
+
+test-libos-simulator: $(addprefix $(LINUX_PROGRAMS)/,basics-static regressions busybox.sh bash.sh)
+	@cargo build --quiet --package libos-simulator
+	@tests/linux-programs/simulate.sh $(CARGO_TARGET_DIR)/debug/libos-simulator $^
 
 RUNTIMES := $(DEPS)/runtimes
 $(RUNTIMES)/ready:

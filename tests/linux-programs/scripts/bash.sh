@@ -8,7 +8,7 @@ echo coprocess >&"${UPPER[1]}"
 read -r answer <&"${UPPER[0]}"
 echo "$answer"
 paste <(printf '%s\n' 1 2) <(printf '%s\n' a b)
-tr a-z A-Z <<END
+tr '[:lower:]' '[:upper:]' <<END
 a here-document $((6 * 7))
 END
 false | true | (exit 3)

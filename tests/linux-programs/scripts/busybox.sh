@@ -1,4 +1,5 @@
 #!/bin/busybox sh
+# shellcheck shell=dash
 # BusyBox's tools on files, links, pipes and jobs. The output is the same wherever it runs.
 set -eu
 work=$(mktemp -d)

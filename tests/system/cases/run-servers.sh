@@ -23,7 +23,7 @@ compare() {
         rm -f "$TMPDIR/dump.rdb"
     done
     diff "$TMPDIR/linux" "$TMPDIR/enclave"
-    output=$(cat "$TMPDIR/enclave")
+    expect_status 0 cat "$TMPDIR/enclave"
 }
 
 compare 7001 redis.sh redis-server --port 7001 --dir "$TMPDIR" --protected-mode no --enable-debug-command yes

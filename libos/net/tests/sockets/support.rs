@@ -177,7 +177,8 @@ impl Descriptor {
             .file
             .wait_queue()
             .unwrap()
-            .observe(Rc::downgrade(&wake_ups) as _);
+            .observe(Rc::downgrade(&wake_ups) as _)
+            .unwrap();
         wake_ups
     }
 
