@@ -59,12 +59,12 @@ extern "C" fn handle(signal: c_int, _info: *mut libc::siginfo_t, context: *mut c
             let is_in_ring_3 = rip < 1 << 32;
             LANDED[usize::from(is_in_ring_3)]
                 .fetch_add((is_in_ring_3 || rip >= LINK_ADDRESS).into(), Relaxed);
-            // SAFETY: the interrupted entry does not go on.
-            if is_in_ring_3
-                && ENTERS_AGAIN.load(Relaxed)
-                && unsafe { target.entry.exchange([0; 4]) }[0] == Request::Panic.number().into()
-            {
-                end("ring 0 has started on a process's page table");
+            if is_in_ring_3 && ENTERS_AGAIN.load(Relaxed) {
+                // SAFETY: the interrupted entry does not go on.
+                let [request, ..] = unsafe { target.entry.exchange([0; 4]) };
+                if request == Request::Panic.number().into() {
+                    end("ring 0 has started on a process's page table");
+                }
             }
         }
         _ => {}
