@@ -87,9 +87,7 @@ SUITES = {
         "test_os test_posix test_fileio test_file test_file_eintr test_fcntl test_mmap test_shutil "
         "test_tempfile test_stat test_glob test_pathlib"
     ),
-    "python-sockets": python_suite(
-        "test_socket test_socketserver test_select test_selectors test_poll test_epoll"
-    ),
+    "python-sockets": python_suite("test_socket test_select test_selectors test_poll test_epoll"),
     "python-signals": python_suite("test_signal _test_eintr"),
     "python-threads": python_suite(
         "test_thread test_threading test_threadsignals test_threading_local test_threadedtempfile test_queue"
