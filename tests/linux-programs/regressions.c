@@ -39,11 +39,21 @@ static void udp_lite_has_own_ports(void)
     CHECK(recv(lite, &byte, 1, 0) == 1 && byte == 'l');
 }
 
+static void splicing_refuses_unknown_flags(void)
+{
+    int from[2], to[2];
+    CHECK(pipe(from) == 0 && pipe(to) == 0 && write(from[1], "x", 1) == 1);
+    CHECK(tee(from[0], to[1], 1, ~0u) == -1 && errno == EINVAL);
+    CHECK(splice(from[0], NULL, to[1], NULL, 1, ~0u) == -1 && errno == EINVAL);
+    CHECK(tee(from[0], to[1], 1, SPLICE_F_MORE) == 1);
+}
+
 #define RUN(check) (check(), puts(#check))
 
 int main(void)
 {
     RUN(mapped_write_dates_file);
     RUN(udp_lite_has_own_ports);
+    RUN(splicing_refuses_unknown_flags);
     return 0;
 }

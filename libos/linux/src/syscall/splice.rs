@@ -9,7 +9,7 @@ use libos_memory::Buffer;
 use libos_task::{Errno, Events, Result, ensure};
 use libos_vfs::pipe::PipeEnd;
 use libos_vfs::{Kind, OpenFile, OpenFlags, Seeking};
-use linux_raw_sys::general::SPLICE_F_NONBLOCK;
+use linux_raw_sys::general::{SPLICE_F_GIFT, SPLICE_F_MORE, SPLICE_F_MOVE, SPLICE_F_NONBLOCK};
 
 use super::io::{start_of, write_some};
 use crate::call::{Call, Fd};
@@ -156,7 +156,9 @@ pub fn copy_file_range(
     copy(call, &from, &to, length as usize, PLAIN)
 }
 
-fn check_pipes(from: &End, to: &End) -> Result {
+fn check_pipes(from: &End, to: &End, flags: u32) -> Result {
+    let known = SPLICE_F_MOVE | SPLICE_F_NONBLOCK | SPLICE_F_MORE | SPLICE_F_GIFT;
+    ensure(flags & !known == 0, Errno::EINVAL)?;
     ensure(
         !from
             .pipe()
@@ -179,7 +181,7 @@ pub fn splice(
         End::new(call, from, from_offset, true)?,
         End::new(call, to, to_offset, false)?,
     );
-    check_pipes(&from, &to)?;
+    check_pipes(&from, &to, flags)?;
     ensure(from.pipe().is_some() || to.pipe().is_some(), Errno::EINVAL)?;
     let may_wait = flags & SPLICE_F_NONBLOCK == 0;
     let length = match (from.open.inode.kind, to.pipe()) {
@@ -204,7 +206,7 @@ pub fn tee(call: &mut Call, from: Fd, to: Fd, length: usize, flags: u32) -> Resu
         End::new(call, from, 0, true)?,
         End::new(call, to, 0, false)?,
     );
-    check_pipes(&from, &to)?;
+    check_pipes(&from, &to, flags)?;
     ensure(from.pipe().is_some() && to.pipe().is_some(), Errno::EINVAL)?;
     copy(
         call,
