@@ -39,7 +39,7 @@ pub fn add(archive: &mut Archive, folder: &Path, module: Vec<u8>) -> Result<()> 
         read_text(&folder.join(ALIASES))?,
     );
     let dependencies = Dependencies::parse(&dependencies);
-    refuse_replaced_storage(folder, &dependencies)?;
+    refuse_replaced_storage(folder, &dependencies, &all_aliases)?;
     let storage: BTreeSet<_> = aliases(&all_aliases)
         .filter(|(pattern, name)| pattern.contains(':') && is_storage(dependencies.files(name)))
         .collect();
@@ -74,11 +74,17 @@ pub fn add(archive: &mut Archive, folder: &Path, module: Vec<u8>) -> Result<()> 
 
 /// The index then describes only the replacement, which is this machine's own. An image with neither
 /// driver might not find its ESP.
-fn refuse_replaced_storage(folder: &Path, dependencies: &Dependencies) -> Result<()> {
+fn refuse_replaced_storage(
+    folder: &Path,
+    dependencies: &Dependencies,
+    all_aliases: &str,
+) -> Result<()> {
     for original in read_text(&folder.join("modules.order"))?.lines() {
         if let [file, needs @ ..] = dependencies.files(&name_of(original))
             && !file.starts_with("kernel/")
             && is_storage(&[&[original], needs].concat())
+            && aliases(all_aliases)
+                .any(|(pattern, name)| pattern.contains(':') && name == name_of(file))
         {
             bail!(
                 "{file} replaces a driver that the image needs; build the image on a machine without it, \

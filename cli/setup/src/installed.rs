@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use motte_common::{efi, files, region};
@@ -46,8 +46,8 @@ pub fn is_booted() -> bool {
     region::of_stub().is_some()
 }
 
-/// The hooks read shim again unattended, and may approve what they find.
-fn require_roots_own(path: &Path) -> Result<()> {
+/// The hooks read shim again unattended, and may approve what they find. Returns the path without links.
+fn roots_own(path: &Path) -> Result<PathBuf> {
     let unreadable = || format!("cannot read {}", path.display());
     let target = path.canonicalize().with_context(unreadable)?;
     for part in path.ancestors().chain(target.ancestors()) {
@@ -58,7 +58,18 @@ fn require_roots_own(path: &Path) -> Result<()> {
             part.display()
         );
     }
-    Ok(())
+    Ok(target)
+}
+
+/// For a run that names no image. It must be the one that was installed.
+pub fn ready_made() -> Result<Candidate> {
+    let candidate = Candidate::ready_made(&Esp::find()?.path(IMAGE))?;
+    let (digest, sources) = (hex::encode(candidate.image.boot.program), sources());
+    ensure!(
+        sources.as_deref().and_then(|text| field(text, "image")) == Some(&digest),
+        "the image on the ESP is not the one that was installed; run `motte setup --image FILE`"
+    );
+    Ok(candidate)
 }
 
 /// What a run of `motte setup` wants on the ESP.
@@ -72,8 +83,8 @@ pub struct Wanted {
 
 impl Wanted {
     pub fn new(mut candidate: Candidate, settings: &Settings, command_line: &str) -> Result<Self> {
-        settings.shim.as_deref().map_or(Ok(()), require_roots_own)?;
-        candidate.image = candidate.image.through(settings.shim.as_deref())?;
+        let shim = settings.shim.as_deref().map(roots_own).transpose()?;
+        candidate.image = candidate.image.through(shim.as_deref())?;
         let esp = Esp::find()?;
         let partition = esp.partition()?;
         let kernel = Kernel {
@@ -84,12 +95,17 @@ impl Wanted {
             (COMMAND_LINE.into(), command_line.into()),
             (PARTITION.into(), partition.uuid.clone().into()),
         ];
-        if let Some(shim) = &settings.shim {
+        if let Some(shim) = &shim {
             others.push((SHIM.into(), files::read(shim, files::LARGE)?));
             let managers = [&format!("{MOK_MANAGER}.signed"), MOK_MANAGER]
                 .map(|name| shim.with_file_name(name));
-            let manager = managers.iter().find_map(|path| fs::read(path).ok());
-            others.extend(manager.map(|content| (MOK_MANAGER.into(), content)));
+            let manager = managers.iter().find(|path| path.exists());
+            if let Some(path) = manager {
+                others.push((
+                    MOK_MANAGER.into(),
+                    files::read(&roots_own(path)?, files::LARGE)?,
+                ));
+            }
         }
         Ok(Self {
             image_is_there: fs::read(esp.path(IMAGE)).is_ok_and(|file| candidate.is_same_as(&file)),

@@ -38,7 +38,6 @@ use motte_common::{output, pem, weakness};
 
 use approval::Outcome;
 use changes::Change;
-use esp::Esp;
 use hooks::Hook;
 use image::Candidate;
 use keys::Identity;
@@ -182,7 +181,7 @@ impl Options {
     fn ready_made(&self, settings: &Settings) -> Result<Option<Candidate>> {
         let read = |path: &PathBuf| match self.image.is_some() {
             true => Candidate::ready_made(path),
-            false => Candidate::ready_made(&Esp::find()?.path(installed::IMAGE)),
+            false => installed::ready_made(),
         };
         settings.image.as_ref().map(read).transpose()
     }
