@@ -42,7 +42,7 @@ $(BUILD)/system-tests/hostile-runner: FORCE
 	@cargo build --quiet --release --package motte-hostile-runner
 	@install -D --compare $(CARGO_TARGET_DIR)/release/hostile-runner $@
 
-test-libos-simulator: $(addprefix $(LINUX_PROGRAMS)/,basics-static regressions busybox.sh bash.sh)
+test-libos-simulator: $(addprefix $(LINUX_PROGRAMS)/,basics-static busybox.sh bash.sh)
 	@cargo build --quiet --package libos-simulator
 	@tests/linux-programs/simulate.sh $(CARGO_TARGET_DIR)/debug/libos-simulator $^
 

@@ -11,6 +11,8 @@ pub const WINDOW: usize = 256 << 10;
 /// Of one message: a datagram, and its address.
 pub const MAX_PAYLOAD: usize = (64 << 10) + size_of::<Address>();
 pub const FIRST_SOCKET: u32 = 3;
+/// Nothing will be added to what is readable.
+pub const HUNG_UP: u32 = 1 << 31;
 
 /// The addresses of the enclave's interface.
 pub const OWN_V4: Ipv4Addr = Ipv4Addr::new(169, 254, 1, 1);
@@ -56,7 +58,7 @@ crate::numbered! {
         Signal,
         /// The terminal's new size, as in [`Startup`](crate::request::Startup).
         Resized,
-        /// A read of stdin would not wait.
+        /// A read of stdin would not wait. `value` is the number of bytes there, and may have [`HUNG_UP`].
         Readable,
     }
 }

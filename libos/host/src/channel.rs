@@ -7,8 +7,8 @@ use core::cell::{Cell, RefCell};
 use core::net::{IpAddr, SocketAddr};
 
 use libos_abi::message::{
-    Address, Completion, FIRST_SOCKET, HOST_V4, HOST_V6, Header, MAX_PAYLOAD, OWN_V4, OWN_V6,
-    SocketOption, Submission, WINDOW,
+    Address, Completion, FIRST_SOCKET, HOST_V4, HOST_V6, HUNG_UP, Header, MAX_PAYLOAD, OWN_V4,
+    OWN_V6, SocketOption, Submission, WINDOW,
 };
 use libos_core::{OutOfMemory, Volatile, kernel_local};
 use libos_memory::Buffer;
@@ -50,7 +50,7 @@ pub trait Endpoint {
     ) -> core::result::Result<(), OutOfMemory>;
 
     /// Answers [`Channel::watch`].
-    fn readable(self: Rc<Self>) {}
+    fn readable(self: Rc<Self>, _count: u32, _has_hung_up: bool) {}
 
     /// [`Channel::room`] has grown.
     fn writable(self: Rc<Self>);
@@ -165,7 +165,7 @@ pub(crate) fn complete(
         }
         // With credit, the data itself is on its way.
         (Completion::Readable, _) if state.is_watched.take() && state.credit.get() == 0 => {
-            endpoint.readable()
+            endpoint.readable(header.value & !HUNG_UP, header.value & HUNG_UP != 0)
         }
         (Completion::Failed, _) => {
             state.phase.set(Phase::Failed);

@@ -161,7 +161,7 @@ impl Call<'_> {
         let Some(queue) = open
             .file
             .wait_queue()
-            .filter(|_| !open.has(OpenFlags::NONBLOCK))
+            .filter(|_| !open.has(OpenFlags::NONBLOCK) || open.file.has_promised_data())
         else {
             return Errno::EAGAIN;
         };

@@ -89,6 +89,11 @@ pub trait File: Any {
         None
     }
 
+    /// `poll` reports data that a read must first fetch, so even a non-blocking one waits.
+    fn has_promised_data(&self) -> bool {
+        false
+    }
+
     /// How many nanoseconds a call may wait for these events, as with SO_RCVTIMEO.
     fn timeout(&self, _events: Events) -> Option<u64> {
         None

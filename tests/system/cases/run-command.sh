@@ -15,6 +15,15 @@ chmod +x "$TMPDIR/text"
 expect_status 126 motte run -- "$TMPDIR/text"
 expect_output 'neither a script nor'
 expect_equal "what is left of stdin" "$(printf 'a\nb\n' | { motte run -- sh -c 'read -r line' && cat; })" b
+polls='import fcntl, os, select, termios
+os.set_blocking(0, False)
+select.select([0], [], [])
+print(fcntl.ioctl(0, termios.FIONREAD, bytes(4))[0], os.read(0, 9))
+watch = select.poll()
+watch.register(0, 0)
+print(watch.poll())'
+expect_equal "what polling finds" "$(echo ab | motte run -- /usr/bin/python3 -S -c "$polls")" "3 b'ab\n'
+[(0, 16)]"
 expect_equal "the start of endless output" "$(motte run -- yes | head -n 1)" y
 expect_status 125 sh -c 'cd /sys/kernel/debug && motte run -- true'
 expect_output 'does not see the current folder'

@@ -137,7 +137,7 @@ impl Mmu {
             }
             vcpu.stamp.set(stamp);
             vcpu.stamps[self.pcid].set(stamp);
-        } else if is_loaded {
+        } else if vcpu.table.load(Relaxed) == self.id() {
             load_kernel_table(vcpu);
         }
         if manifest().vcpus > 1 {

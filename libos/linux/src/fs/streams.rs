@@ -42,14 +42,20 @@ pub fn drain() {
     }
 }
 
+#[derive(Clone, Copy)]
+struct Pending {
+    count: u32,
+    events: Events,
+}
+
 struct Stream {
     channel: Channel,
     is_input: bool,
     /// If the host's is a terminal.
     window: Option<Window>,
     received: RefCell<ByteQueue>,
-    /// The host has data, which it keeps until a read names an amount.
-    is_pending: Cell<bool>,
+    /// What the host has said is readable. It keeps the data until a read names an amount.
+    pending: Cell<Option<Pending>>,
     has_ended: Cell<bool>,
     error: Cell<Option<Errno>>,
     queue: WaitQueue,
@@ -67,14 +73,19 @@ impl Endpoint for Stream {
             .push(&mut Buffer::source(data), usize::MAX)
             .map_err(|_| received.truncate(length))
             .or(Err(OutOfMemory))?;
+        self.pending.set(None);
         self.has_ended.set(data.is_empty());
         self.queue.wake(Events::READABLE);
         Ok(())
     }
 
-    fn readable(self: Rc<Self>) {
-        self.is_pending.set(true);
-        self.queue.wake(Events::READABLE);
+    fn readable(self: Rc<Self>, count: u32, has_hung_up: bool) {
+        let events = match has_hung_up {
+            true => Events::READABLE | Events::HANGUP,
+            false => Events::READABLE,
+        };
+        self.pending.set(Some(Pending { count, events }));
+        self.queue.wake(events);
     }
 
     fn writable(self: Rc<Self>) {
@@ -106,7 +117,6 @@ impl File for StreamFile {
         }
         // No more than is wanted, since the rest may be for whoever reads the host's stdin next.
         stream.channel.request(buffer.remaining());
-        stream.is_pending.set(false);
         Err(Errno::EAGAIN)
     }
 
@@ -126,9 +136,8 @@ impl File for StreamFile {
         let stream = &self.0;
         match stream.is_input {
             _ if stream.error.get().is_some() => Events::ERROR,
-            true if stream.is_pending.get() || !stream.received.borrow().is_empty() => {
-                Events::READABLE
-            }
+            true if !stream.received.borrow().is_empty() => Events::READABLE,
+            true if let Some(pending) = stream.pending.get() => pending.events,
             true if stream.has_ended.get() => Events::READABLE | Events::HANGUP,
             true => {
                 stream.channel.watch();
@@ -139,13 +148,20 @@ impl File for StreamFile {
         }
     }
 
+    fn has_promised_data(&self) -> bool {
+        self.0.pending.get().is_some()
+    }
+
     fn wait_queue(&self) -> Option<&WaitQueue> {
         Some(&self.0.queue)
     }
 
     fn ioctl(&self, request: u32, argument: u64, memory: &AddressSpace) -> Result<usize> {
         match (request, self.0.window) {
-            (FIONREAD, _) => memory.write(argument, &(self.0.received.borrow().len() as u32)),
+            (FIONREAD, _) => {
+                let pending = self.0.pending.get().map_or(0, |pending| pending.count);
+                memory.write(argument, &(self.0.received.borrow().len() as u32 + pending))
+            }
             (TCGETS, Some(_)) => memory.write(argument, &Termios::DEFAULT),
             (TIOCGWINSZ, Some(window)) => memory.write(argument, &window),
             _ => Err(Errno::ENOTTY),
@@ -160,7 +176,7 @@ fn stream_inode(number: u32, window: Option<Window>, owner: &Startup) -> Rc<Inod
         is_input: number == 0,
         window,
         received: RefCell::default(),
-        is_pending: Cell::new(false),
+        pending: Cell::new(None),
         has_ended: Cell::new(false),
         error: Cell::new(None),
         queue: WaitQueue::new(),
