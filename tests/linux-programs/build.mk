@@ -15,7 +15,7 @@ basics.musl-static := x86_64-linux-musl-gcc -static
 basics.musl-dynamic := x86_64-linux-musl-gcc
 
 LINUX_PROGRAM_FILES := $(SERVERS) $(LINUX_PROGRAM_SCRIPTS) $(BASICS_FORMS:%=$(LINUX_PROGRAMS)/basics-%) \
-	$(addprefix $(LINUX_PROGRAMS)/,probes limits regressions) $(BUILD)/system-tests/hostile-runner
+	$(addprefix $(LINUX_PROGRAMS)/,probes limits regressions fast-timers) $(BUILD)/system-tests/hostile-runner
 SYSTEM_TEST_FILES += $(LINUX_PROGRAM_FILES)
 
 HOST_TESTS += test-libos-simulator

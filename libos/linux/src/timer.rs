@@ -22,6 +22,9 @@ use crate::signal::{Signal, SignalInfo};
 pub const TICKS_PER_SECOND: u64 = 100;
 /// A timer with a shorter interval counts several expiries at a time.
 const SHORTEST_PERIOD: u64 = 50 * MICROSECOND;
+/// While nobody takes its expiries, a timer looks ever less often, down to this. Otherwise a few
+/// hundred fast timers would take all of the kernel's time.
+const LONGEST_BACKOFF: u64 = 100 * MILLISECOND;
 
 /// The nanoseconds in a `timespec` that a program has passed.
 #[inline]
@@ -199,6 +202,7 @@ impl IntervalTimer {
         ) else {
             return false;
         };
+        let untaken = self.expiries.get().saturating_mul(interval);
         if next <= now {
             let count = (now - next).checked_div(interval).unwrap_or(0) + 1;
             self.expiries
@@ -208,8 +212,16 @@ impl IntervalTimer {
                     .min(NEVER)
             }));
         }
-        self.arm(if next <= now { SHORTEST_PERIOD } else { 1 });
+        let backoff = untaken.clamp(SHORTEST_PERIOD, LONGEST_BACKOFF);
+        self.arm(if next <= now { backoff } else { 1 });
         next <= now
+    }
+
+    /// Those up to now that nobody has been told of.
+    pub fn take_expiries(self: &Rc<Self>) -> u64 {
+        self.catch_up();
+        self.arm(SHORTEST_PERIOD.saturating_sub(self.interval.get()).max(1));
+        self.expiries.take()
     }
 
     fn arm(self: &Rc<Self>, soonest: u64) {
@@ -302,15 +314,8 @@ impl ProcessTimers {
         let Some((id, posix)) = info.timer().and_then(|id| timers.get_key_value(&id)) else {
             return info;
         };
-        posix.timer.catch_up();
-        posix.overrun.set(
-            posix
-                .timer
-                .expiries
-                .take()
-                .saturating_sub(1)
-                .min(i32::MAX as u64) as u32,
-        );
+        let overrun = posix.timer.take_expiries().saturating_sub(1);
+        posix.overrun.set(overrun.min(i32::MAX as u64) as u32);
         SignalInfo::from_timer(info.signal, *id, posix.overrun.get(), info.fields[1])
     }
 }
@@ -325,10 +330,14 @@ impl Process {
                 Clock::Process(process.clone())
             };
             IntervalTimer::new(clock, move || {
-                process
-                    .upgrade()
-                    .into_iter()
-                    .for_each(|process| expire(&process, index))
+                let Some(process) = process.upgrade() else {
+                    return;
+                };
+                // Their signals carry no count.
+                if let Some(timer) = process.timers.intervals[index].get() {
+                    timer.take_expiries();
+                }
+                expire(&process, index)
             })
         })
     }

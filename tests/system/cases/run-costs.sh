@@ -18,3 +18,6 @@ done
 expect_between system-call run instructions 50 100
 expect_between start run instructions 1e6 150e6
 expect_between epc run mebibytes 1 16
+
+echo "fast-timers run slowdown=$(motte run -- linux-programs/fast-timers)" >>"$records"
+expect_between fast-timers run slowdown 0.9 1.2

@@ -27,11 +27,9 @@ impl TimerFd {
 impl File for TimerFd {
     fn read(&self, _open: &OpenFile, _offset: u64, buffer: &mut Buffer) -> Result {
         ensure(buffer.remaining() >= 8, Errno::EINVAL)?;
-        self.timer.catch_up();
-        ensure(self.timer.expiries.get() > 0, Errno::EAGAIN)?;
-        buffer
-            .put_bytes(&self.timer.expiries.take().to_ne_bytes())
-            .map(drop)
+        let expiries = self.timer.take_expiries();
+        ensure(expiries > 0, Errno::EAGAIN)?;
+        buffer.put_bytes(&expiries.to_ne_bytes()).map(drop)
     }
 
     fn poll(&self) -> Events {
