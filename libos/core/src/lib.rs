@@ -30,9 +30,9 @@ pub mod pool;
 mod user;
 mod volatile;
 
-#[cfg(not(target_os = "none"))]
-pub use back_end::simulate;
 pub use back_end::{KernelLocal, domain, heap, manifest};
+#[cfg(not(target_os = "none"))]
+pub use back_end::{simulate, test_settings};
 pub use frame::Frame;
 pub use motte_abi::sgx::{Gprs, Rights};
 pub use motte_x86::{Access, Registers, SegmentBases, rflags, vector};

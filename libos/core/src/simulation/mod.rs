@@ -111,18 +111,23 @@ pub fn simulate(
     assert!(is_first, "this thread's kernel has started already");
 }
 
+/// For tests: one vCPU, 64 MiB, and an empty buffer.
+pub fn test_settings() -> (Manifest, &'static Buffer) {
+    let manifest = Manifest {
+        version: Manifest::VERSION,
+        vcpus: 1,
+        memory: 64 << 20,
+        scheduler: Scheduler::Fair.number(),
+        trace: 0,
+    };
+    let words: Vec<_> = (0..BUFFER_SIZE / 8).map(|_| AtomicU64::new(0)).collect();
+    let buffer = (&*words.leak()).try_into().expect("it has that length");
+    (manifest, buffer)
+}
+
 fn machine() -> &'static Machine {
     let without_host = || {
-        let scheduler = Scheduler::Fair.number();
-        let manifest = Manifest {
-            version: Manifest::VERSION,
-            vcpus: 1,
-            memory: 64 << 20,
-            scheduler,
-            trace: 0,
-        };
-        let words: Vec<_> = (0..BUFFER_SIZE / 8).map(|_| AtomicU64::new(0)).collect();
-        let buffer = (&*words.leak()).try_into().expect("it has that length");
+        let (manifest, buffer) = test_settings();
         Machine::new(
             manifest,
             buffer,

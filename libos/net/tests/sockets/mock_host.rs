@@ -2,14 +2,12 @@
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
 
-use libos_abi::layout::{BUFFER_SIZE, COMPLETIONS, SUBMISSIONS, TRANSFER};
+use libos_abi::layout::{COMPLETIONS, SUBMISSIONS, TRANSFER};
 use libos_abi::message::{Address, Completion, Header, Submission};
 use libos_abi::request::Request;
 use libos_abi::ring::HEADER;
-use libos_abi::{Manifest, Scheduler};
 use libos_core::{VolatileMut, host};
 use libos_task::clock::NEVER;
 use libos_task::timers;
@@ -36,31 +34,19 @@ pub fn wire(text: &str) -> Vec<u8> {
 
 impl MockHost {
     pub fn start() -> Rc<Self> {
-        let scheduler = Scheduler::Fair.number();
-        let manifest = Manifest {
-            version: Manifest::VERSION,
-            vcpus: 1,
-            memory: 64 << 20,
-            scheduler,
-            trace: 0,
-        };
-        let words: Vec<_> = (0..BUFFER_SIZE / 8).map(|_| AtomicU64::new(0)).collect();
+        let (manifest, buffer) = libos_core::test_settings();
         let mock = Rc::new(Self::default());
         let served = mock.clone();
-        libos_core::simulate(
-            manifest,
-            (&*words.leak()).try_into().unwrap(),
-            move |[request, length, ..]| {
-                if request == Request::Log.number().into() {
-                    served
-                        .log
-                        .borrow_mut()
-                        .push(String::from_utf8(copy(TRANSFER.start, length as usize)).unwrap());
-                }
-                served.drain();
-                [0, served.now.get(), 0, 0]
-            },
-        );
+        libos_core::simulate(manifest, buffer, move |[request, length, ..]| {
+            if request == Request::Log.number().into() {
+                served
+                    .log
+                    .borrow_mut()
+                    .push(String::from_utf8(copy(TRANSFER.start, length as usize)).unwrap());
+            }
+            served.drain();
+            [0, served.now.get(), 0, 0]
+        });
         mock
     }
 
