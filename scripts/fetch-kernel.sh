@@ -23,7 +23,7 @@ PATH=$PATH:/usr/sbin:/sbin
 # A kernel that has one of these built in, or lacks it, simply gets no file for it.
 wanted_modules=(
     virtio_pci virtio_console virtio_blk virtio_net 9pnet_virtio 9p overlay
-    ata_piix sd_mod kvm-amd kvm-intel msr brd
+    ata_piix sd_mod kvm-amd kvm-intel msr brd ext4 crc32c_generic
 )
 
 die() {
