@@ -18,7 +18,7 @@ add_motte() {
     local unit
     install -D -s -t "$root/usr/bin" "$build/bin/motte"
     install -D -t "$root/usr/lib/motte" "$build"/lib/motte/motte-{launcher,init}
-    install -m 644 -t "$root/usr/lib/motte" "$build"/lib/motte/{monitor.bin,stub.elf,libos.elf}
+    install -m 644 -t "$root/usr/lib/motte" "$build"/lib/motte/{monitor.bin,stub.elf,libos.elf,application.elf}
     cp -r "$build/lib/motte/self-test" "$root/usr/lib/motte"
     install -D -m 644 -t "$root/usr/share/doc/motte" docs/*.md
     add_notices

@@ -67,6 +67,16 @@ impl Installation {
         self.prefix.join("lib/motte/libos.elf")
     }
 
+    /// The kernel that `motte build` puts into an application.
+    pub fn application_kernel(&self) -> PathBuf {
+        self.prefix.join("lib/motte/application.elf")
+    }
+
+    /// What starts an application that has TLS files or a key service.
+    pub fn agent(&self) -> PathBuf {
+        self.prefix.join("lib/motte/motte-agent")
+    }
+
     pub fn qemu_fix(&self) -> PathBuf {
         self.prefix.join("lib/motte/qemu-fix.so")
     }

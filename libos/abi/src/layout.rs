@@ -8,8 +8,10 @@ pub const PAGE: u64 = 4096;
 
 /// The kernel is linked at this address, which stands for offset 0. Its entry point comes first.
 pub const LINK_ADDRESS: u64 = 0xffff_ffff_8000_0000;
-/// The page of the [`Manifest`](crate::Manifest). The kernel's image ends below it.
+/// The page of the [`Manifest`](crate::Manifest).
 pub const MANIFEST: u64 = VCPUS - PAGE;
+/// The rest of a built application's manifest. The kernel's image ends below it.
+pub const APPLICATION: Range<u64> = MANIFEST - (1 << 20)..MANIFEST;
 
 pub const MAX_VCPUS: usize = 64;
 /// Each vCPU has an area from here on. The rest of an area, below its stack, has no pages.

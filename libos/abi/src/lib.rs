@@ -3,6 +3,9 @@
 //! The runner builds the enclave by the [`layout`], with a [`Manifest`] in a measured page. The kernel
 //! then leaves the enclave for each [`request`], and the two stream [`message`]s through the [`ring`]s
 //! of the marshalling buffer. No pointer crosses, and the kernel believes nothing that it reads.
+//!
+//! A built application carries its own kernel, which every later runner must serve. So numbers and
+//! layouts here never change, and a new member goes at the end of its enumeration.
 
 #![no_std]
 #![forbid(unsafe_code)]

@@ -17,6 +17,10 @@ crate::plain_data! {
         pub scheduler: u32,
         /// 1 to report each system call to the host.
         pub trace: u32,
+        /// The length of the encoded `libos_manifest::Application`, or 0 to run a program of the host's.
+        pub application_size: u32,
+        /// 1 if the host must get no line about what the programs do.
+        pub is_quiet: u32,
     }
 }
 

@@ -6,6 +6,9 @@
 
 pub type Words = [u64; 4];
 
+/// Of a disk, in bytes.
+pub const BLOCK: usize = 4096;
+
 /// A timeout that never expires.
 pub const FOREVER: u64 = u64::MAX;
 
@@ -53,6 +56,19 @@ crate::numbered! {
         Read,
         /// Gives the target of the symbolic link with this handle.
         ReadLink,
+
+        /// Gives blocks of the disk with this number: from this block on, and so many. Replies with 0.
+        ReadBlocks,
+        /// Takes them likewise.
+        WriteBlocks,
+        /// Makes all that was written to the disk with this number durable.
+        FlushBlocks,
+        /// Gives its length in blocks.
+        CountBlocks,
+        /// Gives the number of blocks by which it could grow.
+        CountFreeBlocks,
+        /// Secures room for blocks, which are named as for `WriteBlocks`.
+        AllocateBlocks,
     }
 }
 
@@ -89,7 +105,7 @@ crate::plain_data! {
 
     /// How to start the first process. After it come `groups` group ids, `ports` [`PublishedPort`]s, and
     /// strings that end in a zero: the host's name, the current directory, the program's path,
-    /// `arguments` arguments, and `variables` variables.
+    /// `arguments` arguments, and `variables` variables. Last come `files` files, each after its length as a `u32`.
     #[derive(Default)]
     pub struct Startup {
         pub uid: u32,
@@ -109,6 +125,8 @@ crate::plain_data! {
         pub ports: u32,
         pub arguments: u32,
         pub variables: u32,
+        pub files: u32,
+        pub reserved: u32,
     }
 
     pub struct PublishedPort {

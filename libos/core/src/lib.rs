@@ -22,17 +22,20 @@ mod back_end;
 #[path = "simulation/mod.rs"]
 mod back_end;
 
+#[cfg(feature = "cipher")]
+pub mod cipher;
 pub mod cpu;
 mod frame;
 pub mod host;
+pub mod keys;
 mod page_table;
 pub mod pool;
 mod user;
 mod volatile;
 
-pub use back_end::{KernelLocal, domain, heap, manifest};
+pub use back_end::{KernelLocal, application, domain, heap, manifest};
 #[cfg(not(target_os = "none"))]
-pub use back_end::{simulate, test_settings};
+pub use back_end::{simulate, simulate_application, test_settings};
 pub use frame::Frame;
 pub use motte_abi::sgx::{Gprs, Rights};
 pub use motte_x86::{Access, Registers, SegmentBases, rflags, vector};

@@ -11,6 +11,7 @@ extern crate alloc;
 
 mod channel;
 mod completions;
+pub mod disk;
 pub mod files;
 pub mod startup;
 mod submissions;
@@ -109,7 +110,14 @@ pub fn wait() {
     ));
 }
 
-/// Shows the user a line. It leaves the enclave in the clear.
+/// Like [`log`], for a line that tells what the programs do.
+pub fn advise(line: fmt::Arguments) {
+    if libos_core::manifest().is_quiet == 0 {
+        log(line);
+    }
+}
+
+/// Shows the user a line. It leaves the enclave in the clear, so it must hold nothing of a program's.
 pub fn log(line: fmt::Arguments) {
     let line = alloc::fmt::format(line);
     let length = host::bytes(TRANSFER).copy_from(line.as_bytes().into());

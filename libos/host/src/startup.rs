@@ -20,6 +20,7 @@ pub struct Startup {
     pub program: Vec<u8>,
     pub arguments: Vec<Vec<u8>>,
     pub variables: Vec<Vec<u8>>,
+    pub files: Vec<Vec<u8>>,
 }
 
 fn take<T: FromBytes>(bytes: &mut &[u8]) -> Result<T> {
@@ -34,6 +35,13 @@ fn take_string(bytes: &mut &[u8]) -> Result<Vec<u8>> {
     let string = bytes[..length].to_vec();
     *bytes = &bytes[length + 1..];
     Ok(string)
+}
+
+fn take_file(bytes: &mut &[u8]) -> Result<Vec<u8>> {
+    let length = take::<u32>(bytes)? as usize;
+    let content = bytes.split_off(..length).ok_or(Errno::EIO)?;
+    frames::reserve(length)?;
+    Ok(content.to_vec())
 }
 
 /// Each item takes at least a byte.
@@ -84,6 +92,7 @@ impl Startup {
             program: take_string(bytes)?,
             arguments: take_many(bytes, header.arguments, take_string)?,
             variables: take_many(bytes, header.variables, take_string)?,
+            files: take_many(bytes, header.files, take_file)?,
         })
     }
 }

@@ -7,6 +7,8 @@
 
 extern crate alloc;
 
+#[cfg(feature = "application")]
+mod application;
 mod call;
 mod cpuid;
 mod exec;

@@ -7,21 +7,54 @@ use core::cell::Cell;
 use libos_host::startup::Startup;
 use libos_task::clock::NEVER;
 use libos_task::{Errno, Result};
-use libos_vfs::{Credentials, Ids, Resolver};
+use libos_vfs::{Credentials, Ids, Inode, Resolver};
 use linux_raw_sys::general::RLIMIT_NOFILE;
 
+#[cfg(feature = "application")]
+use crate::application;
 use crate::exec::{Arguments, Image};
-use crate::process::{self, Directories, FIRST_PID, Limit, MAX_DESCRIPTORS, Process};
+use crate::process::{self, Directories, FIRST_PID, Limit, MAX_DESCRIPTORS, Process, Status};
 use crate::signal::{Signal, SignalInfo, SignalSet};
 use crate::{fs, syscall};
 
 pub fn start() {
     // It sets the clocks.
     libos_host::poll(NEVER);
-    let startup = Startup::fetch().unwrap_or_else(|error| fail(b"the program", error));
+    let (startup, root) = prepare().unwrap_or_else(|error| fail(b"the program", error));
     let program = startup.program.clone();
-    if let Err(error) = start_first_process(startup) {
+    if let Err(error) = start_first_process(startup, root) {
         fail(&program, error);
+    }
+}
+
+/// Whether `motte build` made this enclave. If not, it is a debug enclave with a program of the host's.
+pub fn is_application() -> bool {
+    libos_core::manifest().application_size != 0
+}
+
+/// How to start the first process, and its root.
+fn prepare() -> Result<(Startup, Rc<Inode>)> {
+    let startup = Startup::fetch()?;
+    #[cfg(feature = "application")]
+    if let Some(application) = application::get() {
+        let mut startup = application::startup(application, startup)?;
+        let root = application::mount(application, core::mem::take(&mut startup.files))?;
+        return Ok((startup, root));
+    }
+    #[cfg(feature = "host-files")]
+    if !is_application() {
+        let root = fs::mount_all(fs::host::root()?);
+        fs::redirect_name_servers(&root, &credentials(&startup));
+        return Ok((startup, root));
+    }
+    panic!("the manifest is for another kernel")
+}
+
+fn credentials(startup: &Startup) -> Credentials {
+    Credentials {
+        user: Ids::all(startup.header.uid),
+        group: Ids::all(startup.header.gid),
+        groups: startup.groups[..].into(),
     }
 }
 
@@ -41,23 +74,18 @@ fn fail(program: &[u8], error: Errno) -> ! {
     libos_host::exit(if error == Errno::ENOENT { 127 } else { 126 } << 8)
 }
 
-fn start_first_process(startup: Startup) -> Result {
+fn start_first_process(startup: Startup, root: Rc<Inode>) -> Result {
+    let credentials = Rc::new(credentials(&startup));
     let Startup {
         header,
-        groups,
         ports,
         host_name,
         directory,
         program,
         arguments,
         variables,
+        ..
     } = startup;
-    let credentials = Rc::new(Credentials {
-        user: Ids::all(header.uid),
-        group: Ids::all(header.gid),
-        groups: groups.into(),
-    });
-    let root = fs::mount_all(&credentials)?;
     let current =
         match Resolver::new(&root, &Credentials::default()).resolve(&root, &directory, true) {
             Ok(current) => current,
@@ -114,10 +142,41 @@ pub fn forward_signal(number: u8) {
     let (Ok(signal), Some(first)) = (Signal::new(number.into()), process::find(FIRST_PID)) else {
         return;
     };
+    #[cfg(feature = "application")]
+    if application::get().is_some_and(|application| !application.host.signals.contains(&number)) {
+        // The host could end the enclave anyway. This way the volumes lose nothing.
+        if matches!(
+            signal,
+            Signal::HUP | Signal::INT | Signal::QUIT | Signal::TERM
+        ) {
+            end(Status::Killed(signal));
+        }
+        return;
+    }
     match signal {
         Signal::INT | Signal::QUIT | Signal::TSTP | Signal::CONT | Signal::WINCH => {
             first.group().send(signal)
         }
         _ => _ = first.send(SignalInfo::from_kernel(signal)),
     }
+}
+
+/// Whether the standard stream with this number leads to the host.
+pub fn passes_stream(number: u32) -> bool {
+    #[cfg(feature = "application")]
+    if let Some(application) = application::get() {
+        let host = &application.host;
+        return [host.stdin, host.stdout, host.stderr][number as usize];
+    }
+    number < 3
+}
+
+/// The enclave ends, with the first process's status.
+pub fn end(status: Status) -> ! {
+    fs::streams::drain();
+    #[cfg(feature = "application")]
+    if application::get().is_some_and(|application| !application.host.exit_status) {
+        libos_host::exit(0);
+    }
+    libos_host::exit(status.encode())
 }

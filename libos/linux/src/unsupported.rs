@@ -17,7 +17,7 @@ pub fn unsupported(what: &'static str, error: Errno) -> Errno {
 
 pub fn give_hint() {
     if let Some(what) = LAST.take() {
-        libos_host::log(format_args!(
+        libos_host::advise(format_args!(
             "motte: the program failed after it asked for {what}, which is not implemented; --trace shows its calls"
         ));
     }

@@ -4,8 +4,10 @@
 //! [`process`] makes this whole process the stand-in for the program, with its signals, terminal and exit
 //! status. [`enclave`] builds the enclave and runs its vCPUs. None of this is trusted by the kernel.
 
+pub mod application;
 mod buffer;
 mod clock;
+mod disks;
 pub mod enclave;
 mod files;
 mod inodes;
@@ -18,7 +20,8 @@ mod runner;
 mod stdio;
 
 pub use buffer::Buffer;
-pub use options::Options;
+pub use disks::Disk;
+pub use options::{Binding, Options, SchedulerName, parse_cpus, parse_memory};
 pub use publish::Publication;
 pub use runner::{Outcome, Runner, Vcpu};
 

@@ -14,13 +14,14 @@ use rustix::time::{
 use crate::files::Files;
 use crate::reactor::{Reactor, timespec};
 use crate::stdio::Streams;
-use crate::{Buffer, Publication, lock, reply_word};
+use crate::{Buffer, Disk, Publication, lock, reply_word};
 
 pub struct Runner {
     buffer: Buffer,
     pub(crate) reactor: Reactor,
     files: Mutex<Files>,
     startup: Vec<u8>,
+    disks: Vec<Disk>,
     /// For each vCPU, whether it has been unparked.
     parking: [(Mutex<bool>, Condvar); MAX_VCPUS],
 }
@@ -77,8 +78,14 @@ impl Runner {
             reactor,
             files: Mutex::new(Files::new()),
             startup,
+            disks: Vec::new(),
             parking,
         })
+    }
+
+    /// For a built application, which gets these and none of the host's files.
+    pub fn with_disks(self, disks: Vec<Disk>) -> Self {
+        Self { disks, ..self }
     }
 
     pub fn buffer(&self) -> Buffer {
@@ -106,6 +113,24 @@ impl Runner {
                 let rest = self.startup.get(first as usize..).unwrap_or_default();
                 std::io::Read::read(&mut &*rest, transfer)
             }),
+            Some(
+                request @ (Request::ReadBlocks
+                | Request::WriteBlocks
+                | Request::FlushBlocks
+                | Request::CountBlocks
+                | Request::CountFreeBlocks
+                | Request::AllocateBlocks),
+            ) => match self.disks.get(first as usize) {
+                Some(disk) => {
+                    self.with_transfer(|_, transfer| disk.serve(request, [second, third], transfer))
+                }
+                None => Err(Errno::NXIO.into()),
+            },
+            Some(Request::Lookup | Request::List | Request::Read | Request::ReadLink)
+                if !self.disks.is_empty() =>
+            {
+                Err(Errno::ACCESS.into())
+            }
             Some(Request::Lookup) => {
                 self.with_transfer(|files, transfer| files.lookup(first, second, transfer))
             }

@@ -7,6 +7,7 @@ use anyhow::{Result, ensure};
 use clap::Parser;
 use libos_abi::Manifest;
 use libos_core::heap::CountingAllocator;
+use libos_runner::application::ApplicationFile;
 use libos_runner::process::{self, Process};
 use libos_runner::{Options, Vcpu};
 
@@ -28,11 +29,27 @@ fn run(options: &Options) -> Result<Infallible> {
         options.cpus.is_none_or(|cpus| cpus == 1),
         "the simulation has one vCPU; leave out --cpus"
     );
-    let manifest = Manifest {
-        vcpus: 1,
-        ..options.manifest(options.memory.unwrap_or(DEFAULT_MEMORY))
+    let (process, manifest) = match &options.application {
+        Some(path) => {
+            let file = ApplicationFile::open(path)?;
+            libos_core::simulate_application(&file.head.application.encode(), &file.head.sigstruct);
+            (
+                Process::for_application(options, &file)?,
+                file.head.manifest,
+            )
+        }
+        None => (
+            Process::new(options)?,
+            options.manifest(options.memory.unwrap_or(DEFAULT_MEMORY)),
+        ),
     };
-    let (process, vcpu) = (Process::new(options)?, Vcpu::new(0)?);
+    let (manifest, vcpu) = (
+        Manifest {
+            vcpus: 1,
+            ..manifest
+        },
+        Vcpu::new(0)?,
+    );
     // The simulation has its own memory, and no other vCPU to interrupt.
     let host = move |words| process.serve(&vcpu, words, |_, _| Ok(()));
     libos_core::simulate(manifest, process.runner.buffer().words(), host);

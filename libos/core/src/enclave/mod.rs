@@ -17,6 +17,7 @@ mod chunks;
 pub mod domain;
 mod exit;
 pub mod heap;
+pub(crate) mod keys;
 mod leaf;
 mod lock;
 mod mmu;
@@ -29,7 +30,7 @@ use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 
 use libos_abi::Manifest;
-use libos_abi::layout::{BUFFER_SIZE, LINK_ADDRESS, MANIFEST};
+use libos_abi::layout::{APPLICATION, BUFFER_SIZE, LINK_ADDRESS, MANIFEST};
 
 pub(crate) use chunks::{add_chunk, remove_chunk};
 pub(crate) use exit::call_host;
@@ -37,6 +38,8 @@ pub use leaf::cpuid;
 pub use lock::spin_unlocked;
 pub(crate) use lock::unlocked;
 pub(crate) use mmu::Mmu;
+#[cfg(feature = "cipher")]
+pub(crate) use switch::take_vector_registers;
 pub(crate) use switch::{run, save};
 pub use vcpu::{index, take_interrupt, was_interrupted};
 
@@ -86,6 +89,31 @@ pub(crate) fn buffer() -> &'static [AtomicU64; BUFFER_SIZE / 8] {
 pub fn manifest() -> &'static Manifest {
     // SAFETY: the page is measured and read-only, and any bytes are a valid manifest.
     unsafe { &*((LINK_ADDRESS + MANIFEST) as *const Manifest) }
+}
+
+/// The encoded manifest of a built application, or nothing.
+pub fn application() -> &'static [u8] {
+    let (start, size) = (
+        LINK_ADDRESS + APPLICATION.start,
+        manifest().application_size,
+    );
+    assert!(u64::from(size) <= APPLICATION.end - APPLICATION.start);
+    // SAFETY: so many bytes are measured and read-only.
+    unsafe { core::slice::from_raw_parts(start as *const u8, size as usize) }
+}
+
+#[cfg(feature = "cipher")]
+unsafe extern "C" {
+    /// From the crate `libos-cipher`. No argument travels in a vector register.
+    #[link_name = "libos_aes_gcm"]
+    pub(crate) fn aes_gcm(
+        encrypts: bool,
+        key: &[u8; 32],
+        nonce: &[u8; 12],
+        header: &[usize; 2],
+        text: &[usize; 2],
+        tag: &mut [u8; 16],
+    ) -> bool;
 }
 
 /// A static that need not be `Sync`. See [`kernel_local!`](crate::kernel_local).

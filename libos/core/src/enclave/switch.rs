@@ -208,6 +208,13 @@ pub fn save(state: &mut Box<State>) {
     }
 }
 
+/// Lets the kernel use them. Loading a thread or leaving the enclave then overwrites all that it leaves there.
+#[cfg(feature = "cipher")]
+pub fn take_vector_registers() {
+    save_loaded();
+    vcpu::current().has_used_vectors.set(true);
+}
+
 /// Leaves nothing of any process in the vector registers.
 pub fn clear_vectors() {
     save_loaded();

@@ -3,6 +3,7 @@
 //! Each thread that uses this crate has a kernel of its own. Its frames lie in a memory file, and the page
 //! tables are the real ones. A traced process stands in for the MMU of each.
 
+pub(crate) mod keys;
 mod mmu;
 mod tracee;
 
@@ -31,7 +32,10 @@ use std::time::{Duration, Instant};
 use libos_abi::layout::{BUFFER_SIZE, CHUNK, FRAMES};
 use libos_abi::request::Words;
 use libos_abi::{Manifest, Scheduler};
+use motte_abi::sgx::SigStruct;
 
+#[cfg(feature = "cipher")]
+pub(crate) use libos_cipher::libos_aes_gcm as aes_gcm;
 pub(crate) use mmu::{Mmu, run, save};
 
 use crate::OutOfMemory;
@@ -52,6 +56,7 @@ struct Machine {
 
 thread_local! {
     static MACHINE: OnceCell<&'static Machine> = const { OnceCell::new() };
+    static APPLICATION: Cell<&'static [u8]> = const { Cell::new(&[]) };
 }
 
 impl Machine {
@@ -111,6 +116,12 @@ pub fn simulate(
     assert!(is_first, "this thread's kernel has started already");
 }
 
+/// Makes this thread's kernel that of a built application, with this encoded manifest.
+pub fn simulate_application(application: &[u8], sigstruct: &SigStruct) {
+    APPLICATION.set(application.to_vec().leak());
+    keys::simulate_signature(sigstruct);
+}
+
 /// For tests: one vCPU, 64 MiB, and an empty buffer.
 pub fn test_settings() -> (Manifest, &'static Buffer) {
     let manifest = Manifest {
@@ -119,6 +130,8 @@ pub fn test_settings() -> (Manifest, &'static Buffer) {
         memory: 64 << 20,
         scheduler: Scheduler::Fair.number(),
         trace: 0,
+        application_size: 0,
+        is_quiet: 0,
     };
     let words: Vec<_> = (0..BUFFER_SIZE / 8).map(|_| AtomicU64::new(0)).collect();
     let buffer = (&*words.leak()).try_into().expect("it has that length");
@@ -140,6 +153,13 @@ fn machine() -> &'static Machine {
 pub fn manifest() -> &'static Manifest {
     &machine().manifest
 }
+
+pub fn application() -> &'static [u8] {
+    APPLICATION.get()
+}
+
+#[cfg(feature = "cipher")]
+pub(crate) fn take_vector_registers() {}
 
 pub(crate) fn pointer(offset: u64) -> *mut u8 {
     machine().base.wrapping_add(offset as usize)

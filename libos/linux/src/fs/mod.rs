@@ -1,7 +1,9 @@
 //! The tree that processes see, and the kinds of file that need to know about processes.
 
 mod devices;
-mod host;
+#[cfg(feature = "host-files")]
+pub mod host;
+mod name_servers;
 pub mod pidfd;
 mod proc;
 pub mod signalfd;
@@ -17,12 +19,13 @@ use libos_core::kernel_local;
 use libos_task::{Errno, Result};
 use libos_vfs::pipe::PipeEnd;
 use libos_vfs::{
-    Attributes, Content, Credentials, Directory, DirectoryFile, File, FileSystem, GeneratedFile,
-    Inode, Kind, OpenFlags, RegularFile,
+    Attributes, Content, Directory, DirectoryFile, File, FileSystem, GeneratedFile, Inode, Kind,
+    OpenFlags, RegularFile,
 };
 use linux_raw_sys::general::{SYSFS_MAGIC, TMPFS_MAGIC};
 
 pub use devices::{device_number, fill_random, is_zero_device, pseudo_terminals};
+pub use name_servers::redirect_name_servers;
 
 /// The [`Content::Other`] of an inode that opens in a way of its own.
 pub struct Opener(pub Box<dyn Fn() -> Box<dyn File>>);
@@ -107,13 +110,30 @@ fn sys() -> Rc<Inode> {
 /// The mount points, for `/proc/mounts`.
 const MOUNTS: [&str; 6] = ["/", "/proc", "/sys", "/dev", "/dev/pts", "/dev/shm"];
 
-pub fn mount_all(user: &Credentials) -> Result<Rc<Inode>> {
-    let root = host::root()?;
+/// Makes `root` the root, with the kernel's own file systems in it.
+pub fn mount_all(root: Rc<Inode>) -> Rc<Inode> {
     root.attach(b"proc", &proc::mount());
     root.attach(b"sys", &sys());
     root.attach(b"dev", &devices::mount());
-    host::redirect_name_servers(&root, user);
-    Ok(ROOT.get_or_init(|| root).clone())
+    ROOT.get_or_init(|| root).clone()
+}
+
+/// As root's `mkdir -p`. Returns the last one.
+#[cfg(feature = "application")]
+pub fn make_directories(root: &Rc<Inode>, path: &[u8]) -> Result<Rc<Inode>> {
+    let (superuser, kind) = (libos_vfs::Credentials::default(), Kind::Directory);
+    let mut names = path
+        .split(|&byte| byte == b'/')
+        .filter(|name| !name.is_empty());
+    names.try_fold(
+        root.clone(),
+        |parent, name| match libos_vfs::Resolver::new(root, &superuser).find(&parent, name, true)? {
+            libos_vfs::Found::Existing(inode) => inode.directory().map(|_| inode.clone()),
+            libos_vfs::Found::Missing(leaf) => {
+                leaf.create(&superuser, kind, Content::empty(kind), 0o755)
+            }
+        },
+    )
 }
 
 /// The operations of an inode that is being opened. Its permissions have been checked.

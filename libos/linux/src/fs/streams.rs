@@ -195,6 +195,18 @@ fn stream_inode(number: u32, window: Option<Window>, owner: &Startup) -> Rc<Inod
     )
 }
 
+fn open_null() -> Result<Rc<OpenFile>> {
+    let (null, flags) = (
+        super::root().lookup(b"dev")?.lookup(b"null")?,
+        OpenFlags::READ_WRITE,
+    );
+    Ok(OpenFile::new(
+        null.clone(),
+        flags,
+        super::open(&null, flags)?,
+    ))
+}
+
 /// Gives the first process its descriptors 0 to 2, and its controlling terminal.
 pub fn open_standard(process: &Process, startup: &Startup) -> Result {
     let window = Window::new((startup.window >> 16) as u16, startup.window as u16);
@@ -213,6 +225,7 @@ pub fn open_standard(process: &Process, startup: &Startup) -> Result {
     for number in 0..3 {
         let is_terminal = startup.terminals >> number & 1 != 0;
         let open = match &console {
+            _ if !crate::start::passes_stream(number) => open_null()?,
             Some(console) if is_terminal || number < 2 => console.clone(),
             _ => {
                 let (inode, flags) = (

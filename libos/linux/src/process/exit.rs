@@ -88,11 +88,10 @@ impl Process {
     /// Its last thread has ended.
     fn finish(self: &Rc<Self>, status: Status) {
         if self.pid == FIRST_PID {
-            crate::fs::streams::drain();
             if status != Status::Exited(0) {
                 unsupported::give_hint();
             }
-            libos_host::exit(status.encode());
+            crate::start::end(status);
         }
         self.peak_pages();
         self.state.set(State::Zombie(status));

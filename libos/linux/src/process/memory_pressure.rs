@@ -27,7 +27,7 @@ pub fn out_of_memory() {
     let Some((victim, memory)) =
         victim.and_then(|victim| victim.memory().map(|memory| (victim, memory)))
     else {
-        libos_host::exit(Status::Killed(Signal::KILL).encode());
+        crate::start::end(Status::Killed(Signal::KILL));
     };
     let (name, mebibytes) = (
         name_bytes(victim.name.get()),
@@ -47,9 +47,13 @@ pub fn out_of_memory() {
         drop(process.descriptors.take());
     }
     let _ = memory.unmap(0..USER_END);
-    libos_host::log(format_args!(
-        "motte: out of memory: killed process {} ({}), which had {mebibytes} MiB; raise --memory, or give Motte more EPC",
+    // A name is the program's own text, which only a debug enclave shows.
+    let name = match crate::start::is_application() {
+        true => String::new(),
+        false => alloc::format!(" ({})", String::from_utf8_lossy(&name)),
+    };
+    libos_host::advise(format_args!(
+        "motte: out of memory: killed process {}{name}, which had {mebibytes} MiB; raise --memory, or give Motte more EPC",
         victim.pid,
-        String::from_utf8_lossy(&name),
     ));
 }

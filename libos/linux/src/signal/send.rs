@@ -103,7 +103,10 @@ impl Process {
             .filter(|thread| thread.task.is_running())
             .for_each(|thread| thread.task.interrupt());
         self.report(Status::Stopped(signal));
-        if self.pid == crate::process::FIRST_PID && signal != Signal::STOP {
+        if self.pid == crate::process::FIRST_PID
+            && signal != Signal::STOP
+            && !crate::start::is_application()
+        {
             libos_host::stop(signal.number() as u8);
         }
     }

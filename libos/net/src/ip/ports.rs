@@ -188,7 +188,7 @@ impl<T: IpSocket> Ports<T> {
             && address.ip().is_loopback()
         {
             *has_hinted = true;
-            libos_host::log(format_args!(
+            libos_host::advise(format_args!(
                 "motte: port {} is published, but the program listens on {address}, which the host cannot reach: have it listen on 0.0.0.0 or ::",
                 address.port()
             ));

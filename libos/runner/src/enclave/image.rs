@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, anyhow, ensure};
 use libos_abi::Manifest;
 use libos_abi::layout::{
-    self, LINK_ADDRESS, MANIFEST, PAGE, VCPU_DATA, VCPU_SSA, VCPU_STACK, VCPU_TCS,
+    self, APPLICATION, LINK_ADDRESS, MANIFEST, PAGE, VCPU_DATA, VCPU_SSA, VCPU_STACK, VCPU_TCS,
 };
 use motte_abi::settings::{HostMemory, Mode, SignedSettings};
 use motte_abi::sgx::{Measurement, PageType, Rights, SecInfo, Tcs};
@@ -43,7 +43,7 @@ fn segment_run(segment: &ProgramHeader64<LE>, kernel: &[u8]) -> Result<Run> {
         .context("it is linked at another address")?;
     let end = start.saturating_add(segment.p_memsz(LE));
     ensure!(
-        end <= MANIFEST && bytes.len() as u64 <= end - start,
+        end <= APPLICATION.start && bytes.len() as u64 <= end - start,
         "a segment is too large"
     );
     let mut rights = Rights::READ;
@@ -127,13 +127,24 @@ impl Image {
 
     /// `kernel` is the ELF file.
     pub fn new(kernel: &[u8], manifest: &Manifest) -> Result<Self> {
+        Self::with_application(kernel, manifest, &[])
+    }
+
+    /// `application` is the rest of a built application's manifest, encoded.
+    pub fn with_application(
+        kernel: &[u8],
+        manifest: &Manifest,
+        application: &[u8],
+    ) -> Result<Self> {
         let mut runs = kernel_runs(kernel)?;
-        runs.push(measured(
-            MANIFEST,
-            PAGE,
-            SecInfo::new(PageType::Reg, Rights::READ),
-            manifest.as_bytes().into(),
-        ));
+        let read_only = SecInfo::new(PageType::Reg, Rights::READ);
+        for (offset, bytes) in [
+            (APPLICATION.start, application),
+            (MANIFEST, manifest.as_bytes()),
+        ] {
+            let size = (bytes.len() as u64).next_multiple_of(PAGE);
+            runs.extend((size > 0).then(|| measured(offset, size, read_only, bytes.into())));
+        }
         runs.extend(
             (0..manifest.vcpus as usize)
                 .map(layout::vcpu_area)

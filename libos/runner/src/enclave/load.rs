@@ -29,7 +29,7 @@ pub fn open_device() -> Result<Device> {
         let advice = match error.kind() {
             io::ErrorKind::PermissionDenied => "ask for access to it",
             _ => "the monitor is not running, or withholds enclaves. `motte doctor` says why; to try the program \
-                  without it, use `motte vm -- motte run -- PROGRAM`",
+                  without it, use `motte vm -- motte run …`",
         };
         anyhow!("{ENCLAVE_DEVICE}: {error}: {advice}")
     })

@@ -1,6 +1,7 @@
 //! Makes this process the stand-in for the program: it gets the program's signals, stops when that
 //! stops, and ends as that ends.
 
+mod offer;
 mod program;
 mod signals;
 mod startup;
@@ -15,8 +16,10 @@ use libos_abi::request::{Request, Words};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rustix::stdio::{stderr, stdin, stdout};
 
+use crate::application::ApplicationFile;
 use crate::{Options, Outcome, Runner, Vcpu, reply_word};
 pub(crate) use signals::{die_of, set_action};
+use startup::Block;
 use terminal::Terminal;
 
 /// The exit status when Motte has failed, and not the program.
@@ -26,6 +29,8 @@ pub struct Process {
     pub runner: Runner,
     /// It is there if the program's session is interactive.
     terminal: Option<Terminal>,
+    /// Those that a built application takes.
+    named_signals: Option<Vec<u8>>,
 }
 
 /// For the signal handlers.
@@ -71,7 +76,29 @@ impl Process {
             exit(motte_common::process::status_of_failed_start(&error).into())
         });
         let terminal = Terminal::in_foreground();
-        let startup = startup::block(options, &program, terminal.is_some())?;
+        let startup = Block::inherited(program, terminal.is_some())?.encode(options)?;
+        Self {
+            runner: Runner::new(&options.publish, [stdin(), stdout(), stderr()], startup)?,
+            terminal,
+            named_signals: None,
+        }
+        .install()
+    }
+
+    /// Binds the application's ports, and opens its volumes.
+    pub fn for_application(options: &Options, file: &ApplicationFile) -> Result<&'static Self> {
+        let application = &file.head.application;
+        let startup = offer::startup(options, application)?;
+        let runner = Runner::new(&options.publish, [stdin(), stdout(), stderr()], startup)?;
+        Self {
+            runner: runner.with_disks(offer::disks(options, file)?),
+            terminal: None,
+            named_signals: Some(application.host.signals.clone()),
+        }
+        .install()
+    }
+
+    fn install(self) -> Result<&'static Self> {
         // Each connection of each process in the enclave takes one of the runner's descriptors.
         let maximum = getrlimit(Resource::Nofile).maximum;
         let _ = setrlimit(
@@ -81,9 +108,8 @@ impl Process {
                 maximum,
             },
         );
-        let runner = Runner::new(&options.publish, [stdin(), stdout(), stderr()], startup)?;
         PROCESS
-            .set(Self { runner, terminal })
+            .set(self)
             .map_err(|_| anyhow!("a process can run only one program"))?;
         Ok(PROCESS.wait())
     }
@@ -96,7 +122,7 @@ impl Process {
             report(panic);
             exit(FAILURE)
         }));
-        signals::forward();
+        signals::forward(self.named_signals.as_deref());
         if let Some(terminal) = &self.terminal {
             terminal.make_raw();
         }

@@ -112,10 +112,20 @@ extern "C" fn handle(signal: c_int, _: *mut libc::siginfo_t, _: *mut c_void) {
     }
 }
 
-pub fn forward() {
-    FORWARDED
-        .into_iter()
-        .for_each(|signal| set_action(signal, Some(handle)));
+/// `named` has the signals of a built application's manifest. Its kernel takes some others as a request to
+/// end, so those that the caller ignores stay ignored.
+pub fn forward(named: Option<&[u8]>) {
+    let ignored = named.map_or(0, |_| ignored());
+    let is_left = |signal: c_int| {
+        named.is_some_and(|named| !named.contains(&(signal as u8)))
+            && (signal == SIGTSTP || ignored & 1 << (signal - 1) != 0)
+    };
+    for signal in FORWARDED.into_iter().filter(|&signal| !is_left(signal)) {
+        set_action(signal, Some(handle));
+    }
+    // A volume that reaches `ulimit -f` is then like one on a full disk.
+    // SAFETY: it installs no handler.
+    unsafe { libc::signal(libc::SIGXFSZ, libc::SIG_IGN) };
 }
 
 /// Lets the user end a runner whose last output nobody reads.
