@@ -1,7 +1,16 @@
 /* One check for each kind of fault that the outside suites have found. */
+#include <linux/capability.h>
+#include <linux/securebits.h>
+#include <mqueue.h>
 #include <netinet/in.h>
+#include <sys/msg.h>
+#include <sys/prctl.h>
+#include <sys/sem.h>
+#include <sys/shm.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
+#include <sys/timex.h>
 
 #include "check.h"
 
@@ -48,12 +57,161 @@ static void splicing_refuses_unknown_flags(void)
     CHECK(tee(from[0], to[1], 1, SPLICE_F_MORE) == 1);
 }
 
+enum { NOBODY = 65534, KILL = 1 << CAP_KILL, ADMINISTER = 1 << CAP_SYS_ADMIN };
+
+static int set_capabilities(uint32_t effective, uint32_t permitted, uint32_t inheritable)
+{
+    struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
+    struct __user_cap_data_struct data[2] = {{effective, permitted, inheritable}};
+    return syscall(SYS_capset, &header, data);
+}
+
+static struct __user_cap_data_struct capabilities(void)
+{
+    struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
+    struct __user_cap_data_struct data[2];
+    CHECK(syscall(SYS_capget, &header, data) == 0);
+    return data[0];
+}
+
+static void in_child(void (*check)(void))
+{
+    const pid_t child = fork();
+    if (child == 0) {
+        check();
+        _exit(0);
+    }
+    CHECK(status_of(child) == 0);
+}
+
+/* The new program's status has a bit for each of the two capabilities that it has. */
+static int capabilities_after_exec(void)
+{
+    const pid_t child = fork();
+    if (child == 0)
+        _exit(execl("/proc/self/exe", "regressions", "capabilities", NULL));
+    return WEXITSTATUS(status_of(child));
+}
+
+static void root_gives_up_capabilities(void)
+{
+    const int file = memfd_create("file", 0);
+    CHECK(fchown(file, NOBODY, NOBODY) == 0 && capabilities_after_exec() == 3);
+    CHECK(prctl(PR_CAPBSET_DROP, CAP_SYS_ADMIN) == 0 && prctl(PR_CAPBSET_READ, CAP_SYS_ADMIN) == 0);
+    CHECK(set_capabilities(0, 0, 0) == 0);
+    CHECK(fchown(file, 0, 0) == -1 && errno == EPERM);
+    CHECK(fchmod(file, 0) == -1 && errno == EPERM);
+    CHECK(setuid(NOBODY) == -1 && errno == EPERM);
+    CHECK(set_capabilities(KILL, KILL, 0) == -1 && errno == EPERM);
+    CHECK(capabilities_after_exec() == 1);
+    CHECK(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0 && capabilities_after_exec() == 0);
+}
+
+static void user_loses_capabilities(void)
+{
+    CHECK(seteuid(NOBODY) == 0 && capabilities().effective == 0);
+    CHECK(seteuid(0) == 0 && capabilities().effective & KILL);
+    CHECK(prctl(PR_SET_SECUREBITS, SECBIT_KEEP_CAPS_LOCKED) == 0);
+    CHECK(prctl(PR_SET_KEEPCAPS, 1) == -1 && errno == EPERM);
+    CHECK(setuid(NOBODY) == 0 && capabilities().permitted == 0);
+}
+
+/* As `setpriv` does. */
+static void user_keeps_capabilities(void)
+{
+    CHECK(prctl(PR_SET_KEEPCAPS, 1) == 0 && setuid(NOBODY) == 0);
+    CHECK(kill(getppid(), 0) == -1 && errno == EPERM);
+    CHECK(set_capabilities(KILL, KILL, KILL) == 0 && kill(getppid(), 0) == 0);
+    CHECK(capabilities_after_exec() == 0);
+    CHECK(prctl(PR_CAP_AMBIENT, PR_CAP_AMBIENT_RAISE, CAP_SYS_ADMIN, 0, 0) == -1 && errno == EPERM);
+    CHECK(prctl(PR_CAP_AMBIENT, PR_CAP_AMBIENT_RAISE, CAP_KILL, 0, 0) == 0 && capabilities_after_exec() == 1);
+}
+
+static void capabilities_follow_linux(void)
+{
+    in_child(root_gives_up_capabilities);
+    in_child(user_loses_capabilities);
+    in_child(user_keeps_capabilities);
+}
+
+static void clock_state_can_be_read(void)
+{
+    struct timex state = {.modes = 0};
+    CHECK(adjtimex(&state) >= 0 && state.tick > 0 && labs(state.time.tv_sec - time(NULL)) < 60);
+}
+
+#define CHECK_LISTED(id, highest, status_at_index) \
+    do { \
+        int index = highest; \
+        while (index >= 0 && status_at_index != id) \
+            index--; \
+        CHECK(id >= 0 && index >= 0); \
+    } while (0)
+
+/* As `ipcs` does. */
+static void ipc_objects_are_listed(void)
+{
+    const int segment = shmget(IPC_PRIVATE, 3 * PAGE, 0600), set = semget(IPC_PRIVATE, 5, 0600);
+    const int queue = msgget(IPC_PRIVATE, 0600);
+    struct shm_info memory;
+    struct shmid_ds segment_status;
+    CHECK_LISTED(segment, shmctl(0, SHM_INFO, (void *)&memory), shmctl(index, SHM_STAT, &segment_status));
+    CHECK(memory.shm_tot >= 3 && segment_status.shm_segsz == 3 * PAGE);
+    struct seminfo semaphores;
+    struct semid_ds set_status;
+    CHECK_LISTED(set, semctl(0, 0, SEM_INFO, &semaphores), semctl(index, 0, SEM_STAT, &set_status));
+    CHECK(semaphores.semaem >= 5 && semaphores.semvmx == 32767 && set_status.sem_nsems == 5);
+    struct msginfo messages;
+    struct msqid_ds queue_status;
+    CHECK_LISTED(queue, msgctl(0, IPC_INFO, (void *)&messages), msgctl(index, MSG_STAT, &queue_status));
+    CHECK(queue_status.msg_qbytes == (size_t)messages.msgmnb);
+    CHECK(shmctl(segment, IPC_RMID, NULL) == 0 && semctl(set, 0, IPC_RMID) == 0 && msgctl(queue, IPC_RMID, NULL) == 0);
+}
+
+static void message_queue_describes_itself(void)
+{
+    const mqd_t queue = mq_open("/regressions", O_CREAT | O_RDWR, 0600, NULL);
+    CHECK(mq_unlink("/regressions") == 0 && mq_send(queue, "abc", 3, 0) == 0);
+    char line[100];
+    CHECK(read(queue, line, sizeof line) == 60 && memcmp(line, "QSIZE:3 ", 8) == 0);
+    CHECK(read(queue, line, sizeof line) == 0);
+}
+
+static void proc_folder_serves_as_pidfd(void)
+{
+    const pid_t child = fork();
+    if (child == 0)
+        _exit(pause());
+    char path[32];
+    snprintf(path, sizeof path, "/proc/%d", child);
+    const int folder = open(path, O_DIRECTORY);
+    CHECK(syscall(SYS_pidfd_send_signal, folder, SIGKILL, NULL, 0) == 0 && status_of(child) == SIGKILL);
+    CHECK(syscall(SYS_pidfd_send_signal, folder, 0, NULL, 0) == -1 && errno == ESRCH);
+    CHECK(syscall(SYS_pidfd_send_signal, open("/proc", O_DIRECTORY), 0, NULL, 0) == -1 && errno == EBADF);
+}
+
+static void each_cpu_has_folder(void)
+{
+    char path[64];
+    snprintf(path, sizeof path, "/sys/devices/system/cpu/cpu%ld", sysconf(_SC_NPROCESSORS_ONLN) - 1);
+    CHECK(access(path, X_OK) == 0);
+}
+
 #define RUN(check) (check(), puts(#check))
 
-int main(void)
+/* It must run as root. */
+int main(int count, char **arguments)
 {
+    if (count == 2 && strcmp(arguments[1], "capabilities") == 0)
+        return (capabilities().effective & KILL ? 1 : 0) | (capabilities().effective & ADMINISTER ? 2 : 0);
     RUN(mapped_write_dates_file);
     RUN(udp_lite_has_own_ports);
     RUN(splicing_refuses_unknown_flags);
+    RUN(capabilities_follow_linux);
+    RUN(clock_state_can_be_read);
+    RUN(ipc_objects_are_listed);
+    RUN(message_queue_describes_itself);
+    RUN(proc_folder_serves_as_pidfd);
+    RUN(each_cpu_has_folder);
     return 0;
 }

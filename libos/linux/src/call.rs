@@ -268,6 +268,11 @@ impl Call<'_> {
         self.thread.credentials.borrow().clone()
     }
 
+    #[inline]
+    pub fn is_capable(&self, capability: u32) -> bool {
+        self.thread.credentials.borrow().is_capable(capability)
+    }
+
     pub fn umask(&self) -> u32 {
         self.process.directories.umask.get()
     }

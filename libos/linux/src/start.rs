@@ -7,7 +7,7 @@ use core::cell::Cell;
 use libos_host::startup::Startup;
 use libos_task::clock::NEVER;
 use libos_task::{Errno, Result};
-use libos_vfs::{Credentials, Ids, Inode, Resolver};
+use libos_vfs::{Credentials, Inode, Resolver};
 use linux_raw_sys::general::RLIMIT_NOFILE;
 
 #[cfg(feature = "application")]
@@ -51,11 +51,11 @@ fn prepare() -> Result<(Startup, Rc<Inode>)> {
 }
 
 fn credentials(startup: &Startup) -> Credentials {
-    Credentials {
-        user: Ids::all(startup.header.uid),
-        group: Ids::all(startup.header.gid),
-        groups: startup.groups[..].into(),
-    }
+    Credentials::new(
+        startup.header.uid,
+        startup.header.gid,
+        startup.groups[..].into(),
+    )
 }
 
 fn fail(program: &[u8], error: Errno) -> ! {

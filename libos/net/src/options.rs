@@ -9,6 +9,7 @@ use core::net::Ipv4Addr;
 
 use libos_task::clock::{MICROSECOND, NEVER, SECOND};
 use libos_task::{Errno, Result, ensure};
+use linux_raw_sys::general::CAP_NET_ADMIN;
 use linux_raw_sys::net::*;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
@@ -303,7 +304,7 @@ pub fn set(
             parse_timeout(value).map(|time| common.options.timeout(name).set(time))
         }
         (SOL_SOCKET, SO_SNDBUFFORCE | SO_RCVBUFFORCE) => {
-            ensure(caller.credentials().is_root(), Errno::EPERM)?;
+            ensure(caller.credentials().is_capable(CAP_NET_ADMIN), Errno::EPERM)?;
             let name = if name == SO_SNDBUFFORCE {
                 SO_SNDBUF
             } else {

@@ -2,7 +2,10 @@
 
 use libos_task::clock::{self, SECOND};
 use libos_task::{Errno, Result, ensure};
-use linux_raw_sys::general::{IN_ATTRIB, S_ISGID, S_ISUID, S_IXGRP};
+use linux_raw_sys::general::{
+    CAP_CHOWN, CAP_DAC_OVERRIDE, CAP_DAC_READ_SEARCH, CAP_FSETID, IN_ATTRIB, S_ISGID, S_ISUID,
+    S_IXGRP,
+};
 
 use crate::{Credentials, Inode, Kind};
 
@@ -90,10 +93,16 @@ impl Inode {
     pub fn check(&self, credentials: &Credentials, wanted: Permission) -> Result {
         let attributes = self.attributes.borrow();
         let may_execute = || self.kind == Kind::Directory || attributes.mode & 0o111 != 0;
-        let is_overridden = credentials.is_root_for_files()
+        let is_overridden = credentials.is_capable(CAP_DAC_OVERRIDE)
             && (!wanted.contains(Permission::EXECUTE) || may_execute());
+        let only_looks = || {
+            wanted == Permission::READ
+                || (self.kind == Kind::Directory && !wanted.contains(Permission::WRITE))
+        };
         ensure(
-            is_overridden || attributes.allow(credentials, wanted),
+            is_overridden
+                || attributes.allow(credentials, wanted)
+                || (credentials.is_capable(CAP_DAC_READ_SEARCH) && only_looks()),
             Errno::EACCES,
         )
     }
@@ -135,7 +144,7 @@ impl Inode {
     pub fn set_mode(&self, credentials: &Credentials, mode: u32) -> Result {
         let Attributes { uid, gid, .. } = self.attributes();
         ensure(credentials.owns(uid), Errno::EPERM)?;
-        let kept = if credentials.is_root_for_files() || credentials.is_in_group(gid) {
+        let kept = if credentials.is_capable(CAP_FSETID) || credentials.is_in_group(gid) {
             0o7777
         } else {
             0o7777 & !S_ISGID
@@ -159,7 +168,7 @@ impl Inode {
             && gid.is_none_or(|gid| gid == old.gid || credentials.is_in_group(gid));
         let changes_nothing = uid.is_none() && gid.is_none() && dropped == 0;
         ensure(
-            credentials.is_root_for_files()
+            credentials.is_capable(CAP_CHOWN)
                 || changes_nothing
                 || (credentials.owns(old.uid) && is_harmless),
             Errno::EPERM,

@@ -2,6 +2,10 @@
 
 use alloc::rc::Rc;
 
+use linux_raw_sys::general::CAP_FOWNER;
+
+use crate::{Capabilities, SecureBits};
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Ids {
     pub real: u32,
@@ -26,21 +30,34 @@ impl Ids {
     }
 }
 
-/// There are no capabilities: root has them all, and others none.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Credentials {
     pub user: Ids,
     pub group: Ids,
     pub groups: Rc<[u32]>,
+    pub capabilities: Capabilities,
+}
+
+/// Root's, for what the kernel does itself.
+impl Default for Credentials {
+    fn default() -> Self {
+        Self::new(0, 0, Rc::default())
+    }
 }
 
 impl Credentials {
-    pub fn is_root(&self) -> bool {
-        self.user.effective == 0
+    pub fn new(uid: u32, gid: u32, groups: Rc<[u32]>) -> Self {
+        Self {
+            user: Ids::all(uid),
+            group: Ids::all(gid),
+            groups,
+            capabilities: Capabilities::of_user(uid),
+        }
     }
 
-    pub fn is_root_for_files(&self) -> bool {
-        self.user.file_system == 0
+    #[inline]
+    pub fn is_capable(&self, capability: u32) -> bool {
+        self.capabilities.effective >> capability & 1 != 0
     }
 
     pub fn is_in_group(&self, group: u32) -> bool {
@@ -48,15 +65,27 @@ impl Credentials {
     }
 
     pub fn owns(&self, owner: u32) -> bool {
-        self.user.file_system == owner || self.is_root_for_files()
+        self.user.file_system == owner || self.is_capable(CAP_FOWNER)
     }
 
     /// For `access`, which goes by the real ids.
     pub fn as_real(&self) -> Self {
+        let mut capabilities = self.capabilities;
+        if !capabilities
+            .secure_bits
+            .contains(SecureBits::NO_SETUID_FIXUP)
+        {
+            capabilities.effective = if self.user.real == 0 {
+                capabilities.permitted
+            } else {
+                0
+            };
+        }
         Self {
             user: Ids::all(self.user.real),
             group: Ids::all(self.group.real),
             groups: self.groups.clone(),
+            capabilities,
         }
     }
 }

@@ -4,6 +4,7 @@ use alloc::boxed::Box;
 use alloc::collections::BTreeMap;
 use alloc::rc::Rc;
 use alloc::vec::Vec;
+use core::any::Any;
 use core::cell::{Cell, RefCell};
 
 use libos_core::kernel_local;
@@ -23,7 +24,7 @@ pub struct DirectoryEntry {
     pub kind: Option<Kind>,
 }
 
-pub trait DirectorySource {
+pub trait DirectorySource: Any {
     fn lookup(&self, name: &[u8]) -> Result<Rc<Inode>>;
 
     fn list(&self, visit: &mut dyn FnMut(DirectoryEntry) -> Result) -> Result;
@@ -90,6 +91,11 @@ impl Directory {
             source,
             missing: Cell::new(0),
         }
+    }
+
+    /// Its source, if that is a `T`.
+    pub fn source_as<T: DirectorySource>(&self) -> Option<&T> {
+        (self.source.as_deref()? as &dyn Any).downcast_ref()
     }
 
     fn remove(&self, name: &[u8]) {

@@ -13,6 +13,7 @@
 extern crate alloc;
 
 mod attributes;
+mod capabilities;
 mod credentials;
 mod directory;
 pub mod epoll;
@@ -30,6 +31,7 @@ mod regular;
 mod xattr;
 
 pub use attributes::{Attributes, Permission, Time};
+pub use capabilities::{Capabilities, SecureBits};
 pub use credentials::{Credentials, Ids};
 pub use directory::{Directory, DirectoryEntry, DirectorySource, Name};
 pub use eventfd::EventFd;

@@ -6,8 +6,8 @@ use core::cell::Cell;
 use libos_core::kernel_local;
 use libos_task::{Errno, Result, ensure};
 use linux_raw_sys::general::{
-    IN_ATTRIB, IN_CREATE, IN_DELETE, IN_MOVE_SELF, IN_MOVED_FROM, IN_MOVED_TO, S_ISGID, S_ISVTX,
-    S_IXGRP,
+    CAP_FSETID, CAP_MKNOD, IN_ATTRIB, IN_CREATE, IN_DELETE, IN_MOVE_SELF, IN_MOVED_FROM,
+    IN_MOVED_TO, S_ISGID, S_ISVTX, S_IXGRP,
 };
 
 use crate::{Attributes, Content, Credentials, Inode, Kind, Leaf, Permission};
@@ -90,7 +90,7 @@ impl Inode {
                 mode |= S_ISGID;
             } else if mode & S_IXGRP != 0
                 && !credentials.is_in_group(gid)
-                && !credentials.is_root_for_files()
+                && !credentials.is_capable(CAP_FSETID)
             {
                 mode &= !S_ISGID;
             }
@@ -149,7 +149,7 @@ impl Leaf {
         self.check_free(kind)?;
         let inode = self.parent.new_child(credentials, kind, content, mode)?;
         ensure(
-            !matches!(inode.content, Content::Device) || credentials.is_root(),
+            !matches!(inode.content, Content::Device) || credentials.is_capable(CAP_MKNOD),
             Errno::EPERM,
         )?;
         self.add(&inode, IN_CREATE, 0);

@@ -5,7 +5,9 @@ use alloc::vec::Vec;
 use core::cell::RefCell;
 
 use libos_task::{Errno, Result, ensure};
-use linux_raw_sys::general::{IN_ATTRIB, XATTR_CREATE, XATTR_LIST_MAX, XATTR_REPLACE};
+use linux_raw_sys::general::{
+    CAP_SYS_ADMIN, IN_ATTRIB, XATTR_CREATE, XATTR_LIST_MAX, XATTR_REPLACE,
+};
 
 use crate::{Credentials, Inode, Kind, Permission};
 
@@ -20,7 +22,7 @@ impl Inode {
         };
         ensure(self.file_system.has_names, Errno::EOPNOTSUPP)?;
         if name.starts_with(b"trusted.") {
-            return ensure(credentials.is_root(), refusal);
+            return ensure(credentials.is_capable(CAP_SYS_ADMIN), refusal);
         }
         ensure(
             name.starts_with(b"user."),
@@ -56,7 +58,7 @@ impl Inode {
         };
         let visible = all
             .keys()
-            .filter(|name| credentials.is_root() || name.starts_with(b"user."));
+            .filter(|name| credentials.is_capable(CAP_SYS_ADMIN) || name.starts_with(b"user."));
         visible
             .flat_map(|name| name.iter().copied().chain([0]))
             .collect()

@@ -213,18 +213,21 @@ fn is_privileged(credentials: &Credentials) -> bool {
 }
 
 /// The credentials with which a program starts.
-fn privileged(old: &Credentials, file: &Inode, ignores_bits: bool) -> Credentials {
+fn privileged(old: &Credentials, file: &Inode, has_no_new_privileges: bool) -> Credentials {
     let (attributes, mut new) = (file.attributes(), old.clone());
     for (ids, bits, owner) in [
         (&mut new.user, S_ISUID, attributes.uid),
         (&mut new.group, S_ISGID | S_IXGRP, attributes.gid),
     ] {
-        let effective = if attributes.mode & bits == bits && !ignores_bits {
+        let effective = if attributes.mode & bits == bits && !has_no_new_privileges {
             owner
         } else {
             ids.effective
         };
         (ids.effective, ids.saved, ids.file_system) = (effective, effective, effective);
     }
+    new.capabilities =
+        old.capabilities
+            .after_exec(new.user, is_privileged(&new), has_no_new_privileges);
     new
 }

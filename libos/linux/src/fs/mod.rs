@@ -104,6 +104,10 @@ fn sys() -> Rc<Inode> {
             Ok(alloc::format!("{}\n", proc::cpu_list()).into())
         });
     }
+    for index in 0..libos_core::manifest().vcpus {
+        let path = alloc::format!("devices/system/cpu/cpu{index}/online");
+        add_generated(&top, &path, || Ok(b"1\n".into()));
+    }
     top
 }
 

@@ -8,10 +8,11 @@ use core::cell::{Cell, RefCell};
 use core::cmp::Reverse;
 
 use libos_core::kernel_local;
+use libos_memory::Buffer;
 use libos_task::clock::{NEVER, REALTIME_SET};
 use libos_task::{Errno, Events, Result, WaitQueue, ensure};
-use libos_vfs::{Attributes, Content, File, Inode, Kind, MAX_NAME, OpenFile, OpenFlags};
-use linux_raw_sys::general::{SI_MESGQ, SIGEV_NONE, SIGEV_SIGNAL};
+use libos_vfs::{Attributes, Content, File, Inode, Kind, MAX_NAME, OpenFile, OpenFlags, Seeking};
+use linux_raw_sys::general::{CAP_SYS_RESOURCE, SI_MESGQ, SIGEV_NONE, SIGEV_SIGNAL};
 
 use crate::call::{Call, Fd, OnSignal, Text};
 use crate::process::WeakProcess;
@@ -58,6 +59,32 @@ struct Queue {
 struct QueueFile(Rc<Queue>);
 
 impl File for QueueFile {
+    /// It gives a line about the queue, and no message.
+    fn read(&self, _open: &OpenFile, offset: u64, buffer: &mut Buffer) -> Result {
+        let bytes: usize = self.0.messages.borrow().values().map(Vec::len).sum();
+        let subscriber = self.0.subscriber.borrow();
+        let (method, signal, pid) = subscriber.as_ref().map_or((0, 0, 0), |subscriber| {
+            (
+                subscriber.signal.map_or(SIGEV_NONE, |_| SIGEV_SIGNAL),
+                subscriber.signal.map_or(0, Signal::number),
+                subscriber
+                    .process
+                    .upgrade()
+                    .map_or(0, |process| process.pid),
+            )
+        });
+        let line = alloc::format!(
+            "QSIZE:{bytes:<10} NOTIFY:{method:<5} SIGNO:{signal:<5} NOTIFY_PID:{pid:<6}\n"
+        );
+        buffer
+            .put_bytes(line.as_bytes().get(offset as usize..).unwrap_or_default())
+            .map(drop)
+    }
+
+    fn seeking(&self) -> Seeking {
+        Seeking::Allowed
+    }
+
     fn poll(&self) -> Events {
         let (count, mut events) = (self.0.messages.borrow().len(), Events::empty());
         events.set(Events::READABLE, count > 0);
@@ -114,7 +141,7 @@ pub fn mq_open(call: &mut Call, name: Text, flags: u32, mode: u32, status: u64) 
             ensure(flags.contains(OpenFlags::CREATE), Errno::ENOENT)?;
             let (limits, most) = (
                 status.map_or(DEFAULT_LIMITS, |status| status.limits),
-                if credentials.is_root() {
+                if credentials.is_capable(CAP_SYS_RESOURCE) {
                     HARD_LIMITS
                 } else {
                     DEFAULT_LIMITS

@@ -7,14 +7,20 @@ use core::cell::{Cell, RefCell};
 use libos_core::kernel_local;
 use libos_task::{Errno, Events, Result, ensure};
 use libos_vfs::Permission;
+use linux_raw_sys::general::CAP_SYS_RESOURCE;
+use zerocopy::IntoBytes;
 
-use super::{IPC_NOWAIT, IPC_RMID, IPC_SET, IPC_STAT, Permissions, Table, now};
+use super::{
+    IPC_INFO, IPC_NOWAIT, IPC_RMID, IPC_SET, IPC_STAT, MAX_OBJECTS, Permissions, Table, now,
+};
 use crate::call::{Call, OnSignal};
 use crate::process::Pid;
-use crate::unsupported::unsupported;
 
 const MAX_MESSAGE: usize = 8192;
 const DEFAULT_CAPACITY: u64 = 16_384;
+const MSG_STAT: i32 = 11;
+const MSG_INFO: i32 = 12;
+const MSG_STAT_ANY: i32 = 13;
 const MSG_NOERROR: u32 = 0o10000;
 const MSG_EXCEPT: u32 = 0o20000;
 const MSG_COPY: u32 = 0o40000;
@@ -121,7 +127,21 @@ pub fn msgrcv(
     Ok(length.min(size))
 }
 
-pub fn msgctl(call: &mut Call, id: i32, command: i32, address: u64) -> Result {
+pub fn msgctl(call: &mut Call, id: i32, command: i32, address: u64) -> Result<i32> {
+    if let IPC_INFO | MSG_INFO = command {
+        // A `msginfo`. Beside the limits, it has the numbers of queues, messages and bytes.
+        let info = [
+            QUEUES.sum(|_| 1),
+            QUEUES.sum(|queue| queue.messages.borrow().len()),
+            MAX_MESSAGE,
+            DEFAULT_CAPACITY as usize,
+            MAX_OBJECTS,
+            0,
+            QUEUES.sum(|queue| queue.bytes.get() as usize),
+            0,
+        ];
+        return QUEUES.write_info(call, address, info.map(|value| value as u32).as_bytes());
+    }
     let object = QUEUES.find(id)?;
     let queue = &object.inner;
     match command {
@@ -131,7 +151,7 @@ pub fn msgctl(call: &mut Call, id: i32, command: i32, address: u64) -> Result {
         IPC_SET => {
             let Status { capacity, .. } = call.memory.read(address)?;
             ensure(
-                capacity <= DEFAULT_CAPACITY || call.credentials().is_root(),
+                capacity <= DEFAULT_CAPACITY || call.is_capable(CAP_SYS_RESOURCE),
                 Errno::EPERM,
             )?;
             object.set_permissions(call, address)?;
@@ -139,8 +159,10 @@ pub fn msgctl(call: &mut Call, id: i32, command: i32, address: u64) -> Result {
             object.queue.wake(Events::all());
             Ok(())
         }
-        IPC_STAT => {
-            object.check(&call.credentials(), Permission::READ)?;
+        IPC_STAT | MSG_STAT | MSG_STAT_ANY => {
+            if command != MSG_STAT_ANY {
+                object.check(&call.credentials(), Permission::READ)?;
+            }
             let (sent, received) = (queue.last_sent.get(), queue.last_received.get());
             let status = Status {
                 permissions: object.permissions.get(),
@@ -153,9 +175,7 @@ pub fn msgctl(call: &mut Call, id: i32, command: i32, address: u64) -> Result {
             };
             call.memory.write(address, &status)
         }
-        _ => Err(unsupported(
-            "a listing of System V message queues",
-            Errno::EINVAL,
-        )),
-    }
+        _ => Err(Errno::EINVAL),
+    }?;
+    Ok(if command >= MSG_STAT { id } else { 0 })
 }

@@ -11,6 +11,7 @@ use core::cell::{Cell, RefCell};
 
 use libos_task::{Errno, Events, Result, WaitQueue, ensure};
 use libos_vfs::{Attributes, Credentials, Permission, Time};
+use linux_raw_sys::general::{CAP_IPC_OWNER, CAP_SYS_ADMIN};
 
 use crate::call::Call;
 
@@ -21,6 +22,7 @@ const IPC_NOWAIT: u32 = 0o4000;
 const IPC_RMID: i32 = 0;
 const IPC_SET: i32 = 1;
 const IPC_STAT: i32 = 2;
+const IPC_INFO: i32 = 3;
 /// Of each kind.
 const MAX_OBJECTS: usize = 32_000;
 
@@ -72,7 +74,7 @@ impl<T> Object<T> {
             gid
         };
         ensure(
-            credentials.is_root()
+            credentials.is_capable(CAP_IPC_OWNER)
                 || Attributes {
                     mode,
                     uid,
@@ -89,7 +91,8 @@ impl<T> Object<T> {
             uid, creator_uid, ..
         } = self.permissions.get();
         ensure(
-            credentials.is_root() || [uid, creator_uid].contains(&credentials.user.effective),
+            credentials.is_capable(CAP_SYS_ADMIN)
+                || [uid, creator_uid].contains(&credentials.user.effective),
             Errno::EPERM,
         )
     }
@@ -126,6 +129,24 @@ impl<T> Table<T> {
 
     fn find(&self, id: i32) -> Result<Rc<Object<T>>> {
         self.by_id.borrow().get(&id).cloned().ok_or(Errno::EINVAL)
+    }
+
+    /// Ends IPC_INFO and its kin, which return the highest index in use. An object's index is its id.
+    fn write_info(&self, call: &Call, address: u64, info: &[u8]) -> Result<i32> {
+        call.memory.write_bytes(address, info)?;
+        Ok(self
+            .by_id
+            .borrow()
+            .last_key_value()
+            .map_or(0, |(id, _)| *id))
+    }
+
+    fn sum(&self, measure: fn(&T) -> usize) -> usize {
+        self.by_id
+            .borrow()
+            .values()
+            .map(|object| measure(&object.inner))
+            .sum()
     }
 
     /// For a call that may wait. It is EIDRM if the object has been removed meanwhile.

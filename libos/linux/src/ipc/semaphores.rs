@@ -9,12 +9,14 @@ use libos_core::kernel_local;
 use libos_memory::frames;
 use libos_task::{Errno, Events, Result, ensure};
 use libos_vfs::Permission;
+use zerocopy::IntoBytes;
 
-use super::{IPC_NOWAIT, IPC_RMID, IPC_SET, IPC_STAT, Object, Permissions, Table, now};
+use super::{
+    IPC_INFO, IPC_NOWAIT, IPC_RMID, IPC_SET, IPC_STAT, MAX_OBJECTS, Object, Permissions, Table, now,
+};
 use crate::call::{Call, OnSignal};
 use crate::process::{self, Pid};
 use crate::timer::nanoseconds;
-use crate::unsupported::unsupported;
 
 const MAX_SEMAPHORES: usize = 32_000;
 const MAX_OPERATIONS: usize = 500;
@@ -27,6 +29,9 @@ const GETNCNT: i32 = 14;
 const GETZCNT: i32 = 15;
 const SETVAL: i32 = 16;
 const SETALL: i32 = 17;
+const SEM_STAT: i32 = 18;
+const SEM_INFO: i32 = 19;
+const SEM_STAT_ANY: i32 = 20;
 
 #[derive(Clone, Default)]
 struct Semaphore {
@@ -224,6 +229,27 @@ fn set_values(
 }
 
 pub fn semctl(call: &mut Call, id: i32, index: i32, command: i32, argument: u64) -> Result<i32> {
+    if let IPC_INFO | SEM_INFO = command {
+        let (most, highest) = (MAX_OBJECTS * MAX_SEMAPHORES, MAX_VALUE as usize);
+        let (sets, semaphores) = match command {
+            SEM_INFO => (SETS.sum(|_| 1), SETS.sum(|set| set.semaphores.len())),
+            _ => (0, highest),
+        };
+        // A `seminfo`.
+        let info = [
+            most,
+            MAX_OBJECTS,
+            most,
+            most,
+            MAX_SEMAPHORES,
+            MAX_OPERATIONS,
+            MAX_OPERATIONS,
+            sets,
+            highest,
+            semaphores,
+        ];
+        return SETS.write_info(call, argument, info.map(|value| value as u32).as_bytes());
+    }
     let set = SETS.find(id)?;
     let (semaphores, one) = (&set.inner.semaphores, || {
         set.inner
@@ -232,7 +258,7 @@ pub fn semctl(call: &mut Call, id: i32, index: i32, command: i32, argument: u64)
             .ok_or(Errno::EINVAL)
     });
     match command {
-        IPC_RMID | IPC_SET => {}
+        IPC_RMID | IPC_SET | SEM_STAT_ANY => {}
         SETVAL | SETALL => set.check(&call.credentials(), Permission::WRITE)?,
         _ => set.check(&call.credentials(), Permission::READ)?,
     }
@@ -261,7 +287,7 @@ pub fn semctl(call: &mut Call, id: i32, index: i32, command: i32, argument: u64)
         ),
         IPC_RMID => SETS.mark_removed(call, &set).map(|()| SETS.forget(&set)),
         IPC_SET => set.set_permissions(call, argument),
-        IPC_STAT => {
+        IPC_STAT | SEM_STAT | SEM_STAT_ANY => {
             let times = [set.inner.used_at.get(), 0, set.changed_at.get(), 0];
             call.memory.write(
                 argument,
@@ -273,10 +299,7 @@ pub fn semctl(call: &mut Call, id: i32, index: i32, command: i32, argument: u64)
                 },
             )
         }
-        _ => Err(unsupported(
-            "a listing of System V semaphores",
-            Errno::EINVAL,
-        )),
-    }
-    .map(|()| 0)
+        _ => Err(Errno::EINVAL),
+    }?;
+    Ok(if command >= SEM_STAT { id } else { 0 })
 }

@@ -7,11 +7,11 @@ use libos_core::{PAGE, Rights, kernel_local};
 use libos_memory::{AddressSpace, Area, Mapping, MemoryObject, Placement, page_start};
 use libos_task::{Errno, Result, ensure};
 use libos_vfs::Permission;
+use zerocopy::IntoBytes;
 
-use super::{IPC_RMID, IPC_SET, IPC_STAT, Object, Permissions, Table, now};
+use super::{IPC_INFO, IPC_RMID, IPC_SET, IPC_STAT, MAX_OBJECTS, Object, Permissions, Table, now};
 use crate::call::Call;
 use crate::process::Pid;
-use crate::unsupported::unsupported;
 
 const SHM_HUGETLB: u32 = 0o4000;
 const SHM_RDONLY: u32 = 0o10000;
@@ -21,6 +21,9 @@ const SHM_EXEC: u32 = 0o100000;
 const SHM_DEST: u32 = 0o1000;
 const SHM_LOCK: i32 = 11;
 const SHM_UNLOCK: i32 = 12;
+const SHM_STAT: i32 = 13;
+const SHM_INFO: i32 = 14;
+const SHM_STAT_ANY: i32 = 15;
 
 struct Segment {
     size: u64,
@@ -168,7 +171,19 @@ pub fn shmdt(call: &mut Call, address: u64) -> Result {
     Ok(())
 }
 
-pub fn shmctl(call: &mut Call, id: i32, command: i32, address: u64) -> Result {
+pub fn shmctl(call: &mut Call, id: i32, command: i32, address: u64) -> Result<i32> {
+    if command == IPC_INFO {
+        // A `shminfo64`.
+        let (size, count) = (libos_core::USER_END, MAX_OBJECTS as u64);
+        let limits = [size, 1, count, count, size / PAGE * count, 0, 0, 0, 0];
+        return SEGMENTS.write_info(call, address, limits.as_bytes());
+    }
+    if command == SHM_INFO {
+        // A `shm_info`, in which all pages count as resident.
+        let pages = SEGMENTS.sum(|segment| segment.size.div_ceil(PAGE) as usize);
+        let usage = [SEGMENTS.sum(|_| 1), pages, pages, 0, 0, 0];
+        return SEGMENTS.write_info(call, address, usage.as_bytes());
+    }
     let segment = SEGMENTS.find(id)?;
     match command {
         IPC_RMID => {
@@ -181,8 +196,10 @@ pub fn shmctl(call: &mut Call, id: i32, command: i32, address: u64) -> Result {
             Ok(())
         }
         IPC_SET => segment.set_permissions(call, address),
-        IPC_STAT => {
-            segment.check(&call.credentials(), Permission::READ)?;
+        IPC_STAT | SHM_STAT | SHM_STAT_ANY => {
+            if command != SHM_STAT_ANY {
+                segment.check(&call.credentials(), Permission::READ)?;
+            }
             let (inner, mut attachments) = (&segment.inner, 0);
             AddressSpace::for_each(|space| {
                 attachments += space
@@ -212,9 +229,7 @@ pub fn shmctl(call: &mut Call, id: i32, command: i32, address: u64) -> Result {
         }
         // No page is ever swapped.
         SHM_LOCK | SHM_UNLOCK => segment.check_owner(&call.credentials()),
-        _ => Err(unsupported(
-            "a listing of System V shared memory",
-            Errno::EINVAL,
-        )),
-    }
+        _ => Err(Errno::EINVAL),
+    }?;
+    Ok(if command >= SHM_STAT { id } else { 0 })
 }

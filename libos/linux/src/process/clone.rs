@@ -7,10 +7,10 @@ use libos_core::SegmentBases;
 use libos_memory::frames;
 use libos_task::{Errno, Priority, Result, ensure};
 use linux_raw_sys::general::{
-    CLONE_CHILD_CLEARTID, CLONE_CHILD_SETTID, CLONE_CLEAR_SIGHAND, CLONE_DETACHED, CLONE_FILES,
-    CLONE_FS, CLONE_IO, CLONE_PARENT, CLONE_PARENT_SETTID, CLONE_PIDFD, CLONE_PTRACE, CLONE_SETTLS,
-    CLONE_SIGHAND, CLONE_SYSVSEM, CLONE_THREAD, CLONE_UNTRACED, CLONE_VFORK, CLONE_VM,
-    RLIMIT_NPROC,
+    CAP_SYS_RESOURCE, CLONE_CHILD_CLEARTID, CLONE_CHILD_SETTID, CLONE_CLEAR_SIGHAND,
+    CLONE_DETACHED, CLONE_FILES, CLONE_FS, CLONE_IO, CLONE_PARENT, CLONE_PARENT_SETTID,
+    CLONE_PIDFD, CLONE_PTRACE, CLONE_SETTLS, CLONE_SIGHAND, CLONE_SYSVSEM, CLONE_THREAD,
+    CLONE_UNTRACED, CLONE_VFORK, CLONE_VM, RLIMIT_NPROC,
 };
 
 use super::{Pid, Process, Thread, new_pid};
@@ -154,7 +154,7 @@ fn start(call: &mut Call, arguments: &CloneArguments) -> Result<Rc<Thread>> {
     let is_over_limit =
         Thread::count().max(super::count()) as u64 >= call.process.limit(RLIMIT_NPROC).soft;
     ensure(
-        !is_over_limit || call.credentials().is_root(),
+        !is_over_limit || call.credentials().user.real == 0 || call.is_capable(CAP_SYS_RESOURCE),
         Errno::EAGAIN,
     )?;
     frames::reserve(0)?;

@@ -20,6 +20,7 @@ use libos_core::{UserContext, kernel_local};
 use libos_memory::AddressSpace;
 use libos_task::{Errno, Priority, Result, WaitQueue, clock};
 use libos_vfs::{Credentials, Inode};
+use linux_raw_sys::general::CAP_SYS_PTRACE;
 
 pub use clone::{CloneArguments, clone};
 pub use descriptors::{Descriptor, Descriptors, MAX_DESCRIPTORS};
@@ -321,7 +322,9 @@ impl Process {
         let own = self.credentials.borrow();
         let is_same_user = [own.user.real, own.user.effective, own.user.saved]
             == [credentials.user.file_system; 3];
-        credentials.is_root() || (is_same_user && self.is_dumpable.get())
+        let is_no_stronger = own.capabilities.permitted & !credentials.capabilities.permitted == 0;
+        credentials.is_capable(CAP_SYS_PTRACE)
+            || (is_same_user && is_no_stronger && self.is_dumpable.get())
     }
 }
 

@@ -2,7 +2,7 @@
 
 use libos_task::Result;
 use libos_vfs::Credentials;
-use linux_raw_sys::general::RLIMIT_SIGPENDING;
+use linux_raw_sys::general::{CAP_KILL, RLIMIT_SIGPENDING};
 
 use super::{Action, Pending, Signal, SignalInfo, SignalSet};
 use crate::process::{Process, State, Status, Thread};
@@ -35,7 +35,7 @@ impl Thread {
 impl Process {
     pub fn may_be_signalled_by(&self, sender: &Credentials) -> bool {
         let target = self.credentials.borrow().user;
-        sender.is_root()
+        sender.is_capable(CAP_KILL)
             || [sender.user.real, sender.user.effective]
                 .iter()
                 .any(|id| [target.real, target.saved].contains(id))

@@ -4,17 +4,13 @@ use alloc::rc::Rc;
 
 use libos_task::{Errno, Result, ensure};
 use libos_vfs::{Credentials, Ids};
-use linux_raw_sys::general::{
-    _LINUX_CAPABILITY_VERSION_1, _LINUX_CAPABILITY_VERSION_2, _LINUX_CAPABILITY_VERSION_3,
-    CAP_LAST_CAP,
-};
+use linux_raw_sys::general::{CAP_SETGID, CAP_SETUID};
 
 use super::status::optional_id;
 use crate::call::Call;
 use crate::process::{self, Group, Pid, Process, Session};
 
 pub const MAX_GROUPS: usize = 65_536;
-pub const LAST_CAPABILITY: u64 = CAP_LAST_CAP as u64;
 
 /// 0 is the caller.
 pub fn process_or_self(call: &Call, pid: Pid) -> Result<Rc<Process>> {
@@ -74,26 +70,30 @@ pub fn setsid(call: &mut Call) -> Result<Pid> {
 
 type Selector = fn(&mut Credentials) -> &mut Ids;
 
-/// `change` is told whether the caller is root.
+/// `change` is told whether the caller has `capability`.
 fn change_ids(
     call: &Call,
     select: Selector,
+    capability: u32,
     change: impl FnOnce(Ids, bool) -> Result<Ids>,
 ) -> Result {
     let mut credentials = (*call.credentials()).clone();
-    let is_root = credentials.is_root();
+    let (may_choose, old_user) = (credentials.is_capable(capability), credentials.user);
     let ids = select(&mut credentials);
-    let old = core::mem::replace(ids, change(*ids, is_root)?);
+    let old = core::mem::replace(ids, change(*ids, may_choose)?);
     if (old.effective, old.file_system) != (ids.effective, ids.file_system) {
         call.process.is_dumpable.set(false);
     }
+    credentials
+        .capabilities
+        .follow_user(old_user, credentials.user);
     call.thread.set_credentials(credentials);
     Ok(())
 }
 
-fn set_one(old: Ids, is_root: bool, id: i32) -> Result<Ids> {
+fn set_one(old: Ids, may_choose: bool, id: i32) -> Result<Ids> {
     match optional_id(id).ok_or(Errno::EINVAL)? {
-        id if is_root => Ok(Ids::all(id)),
+        id if may_choose => Ok(Ids::all(id)),
         id => ensure([old.real, old.saved].contains(&id), Errno::EPERM).map(|()| Ids {
             effective: id,
             file_system: id,
@@ -102,10 +102,10 @@ fn set_one(old: Ids, is_root: bool, id: i32) -> Result<Ids> {
     }
 }
 
-fn set_three(old: Ids, is_root: bool, wanted: [i32; 3]) -> Result<Ids> {
+fn set_three(old: Ids, may_choose: bool, wanted: [i32; 3]) -> Result<Ids> {
     let wanted = wanted.map(optional_id);
     ensure(
-        is_root || wanted.into_iter().flatten().all(|id| old.holds(id)),
+        may_choose || wanted.into_iter().flatten().all(|id| old.holds(id)),
         Errno::EPERM,
     )?;
     let effective = wanted[1].unwrap_or(old.effective);
@@ -117,12 +117,12 @@ fn set_three(old: Ids, is_root: bool, wanted: [i32; 3]) -> Result<Ids> {
     })
 }
 
-fn set_two(old: Ids, is_root: bool, real: i32, effective: i32) -> Result<Ids> {
+fn set_two(old: Ids, may_choose: bool, real: i32, effective: i32) -> Result<Ids> {
     ensure(
-        is_root || optional_id(real).is_none_or(|id| [old.real, old.effective].contains(&id)),
+        may_choose || optional_id(real).is_none_or(|id| [old.real, old.effective].contains(&id)),
         Errno::EPERM,
     )?;
-    let new = set_three(old, is_root, [real, effective, -1])?;
+    let new = set_three(old, may_choose, [real, effective, -1])?;
     let moves_saved = real != -1 || optional_id(effective).is_some_and(|id| id != old.real);
     Ok(Ids {
         saved: if moves_saved {
@@ -136,7 +136,7 @@ fn set_two(old: Ids, is_root: bool, real: i32, effective: i32) -> Result<Ids> {
 
 /// The calls for users and those for groups differ only in their ids.
 macro_rules! id_calls {
-    ($field:ident: $get:ident, $get_effective:ident, $get_all:ident, $set:ident, $set_two:ident, $set_three:ident, $set_for_files:ident) => {
+    ($field:ident, $capability:ident: $get:ident, $get_effective:ident, $get_all:ident, $set:ident, $set_two:ident, $set_three:ident, $set_for_files:ident) => {
         pub fn $get(call: &mut Call) -> Result<u32> {
             Ok(call.thread.credentials.borrow().$field.real)
         }
@@ -160,7 +160,8 @@ macro_rules! id_calls {
             change_ids(
                 call,
                 |all| &mut all.$field,
-                |old, is_root| set_one(old, is_root, id),
+                $capability,
+                |old, may_choose| set_one(old, may_choose, id),
             )
         }
 
@@ -168,7 +169,8 @@ macro_rules! id_calls {
             change_ids(
                 call,
                 |all| &mut all.$field,
-                |old, is_root| set_two(old, is_root, real, effective),
+                $capability,
+                |old, may_choose| set_two(old, may_choose, real, effective),
             )
         }
 
@@ -176,7 +178,8 @@ macro_rules! id_calls {
             change_ids(
                 call,
                 |all| &mut all.$field,
-                |old, is_root| set_three(old, is_root, [real, effective, saved]),
+                $capability,
+                |old, may_choose| set_three(old, may_choose, [real, effective, saved]),
             )
         }
 
@@ -186,9 +189,10 @@ macro_rules! id_calls {
             let _ = change_ids(
                 call,
                 |all| &mut all.$field,
-                |old, is_root| {
+                $capability,
+                |old, may_choose| {
                     optional_id(id)
-                        .filter(|&id| is_root || old.holds(id))
+                        .filter(|&id| may_choose || old.holds(id))
                         .map(|file_system| Ids { file_system, ..old })
                         .ok_or(Errno::EPERM)
                 },
@@ -198,8 +202,8 @@ macro_rules! id_calls {
     };
 }
 
-id_calls!(user: getuid, geteuid, getresuid, setuid, setreuid, setresuid, setfsuid);
-id_calls!(group: getgid, getegid, getresgid, setgid, setregid, setresgid, setfsgid);
+id_calls!(user, CAP_SETUID: getuid, geteuid, getresuid, setuid, setreuid, setresuid, setfsuid);
+id_calls!(group, CAP_SETGID: getgid, getegid, getresgid, setgid, setregid, setresgid, setfsgid);
 
 pub fn getgroups(call: &mut Call, size: i32, address: u64) -> Result<usize> {
     let groups = &call.credentials().groups;
@@ -212,48 +216,14 @@ pub fn getgroups(call: &mut Call, size: i32, address: u64) -> Result<usize> {
 
 pub fn setgroups(call: &mut Call, count: i32, address: u64) -> Result {
     let old = call.credentials();
-    ensure(old.is_root(), Errno::EPERM)?;
+    ensure(old.is_capable(CAP_SETGID), Errno::EPERM)?;
     ensure(count as usize <= MAX_GROUPS, Errno::EINVAL)?;
     let mut groups = call.memory.read_array::<u32>(address, count as usize)?;
     groups.sort_unstable();
     libos_memory::frames::reserve(size_of_val(&groups[..]))?;
     call.thread.set_credentials(Credentials {
-        user: old.user,
-        group: old.group,
         groups: groups.into(),
+        ..*old
     });
     Ok(())
-}
-
-pub fn capget(call: &mut Call, header: u64, data: u64) -> Result {
-    let [version, pid]: [u32; 2] = call.memory.read(header)?;
-    if ![
-        _LINUX_CAPABILITY_VERSION_1,
-        _LINUX_CAPABILITY_VERSION_2,
-        _LINUX_CAPABILITY_VERSION_3,
-    ]
-    .contains(&version)
-    {
-        call.memory.write(header, &_LINUX_CAPABILITY_VERSION_3)?;
-        return ensure(data == 0, Errno::EINVAL);
-    }
-    let credentials = super::scheduling::thread_or_self(call, pid as Pid)?
-        .credentials
-        .borrow()
-        .clone();
-    let [effective, permitted] = [credentials.is_root(), credentials.user.holds(0)]
-        .map(|has_all| u64::from(has_all) * ((2 << LAST_CAPABILITY) - 1));
-    let halves = [0, 32].map(|shift| [(effective >> shift) as u32, (permitted >> shift) as u32, 0]);
-    if data == 0 {
-        Ok(())
-    } else {
-        call.memory.write(
-            data,
-            &halves[..if version == _LINUX_CAPABILITY_VERSION_1 {
-                1
-            } else {
-                2
-            }],
-        )
-    }
 }

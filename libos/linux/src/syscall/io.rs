@@ -7,8 +7,8 @@ use libos_memory::{Buffer, IoVec};
 use libos_task::{Errno, Events, Result, ensure};
 use libos_vfs::{Kind, OpenFile, OpenFlags, Seeking};
 use linux_raw_sys::general::{
-    RLIMIT_FSIZE, RWF_APPEND, RWF_DSYNC, RWF_HIPRI, RWF_NOWAIT, RWF_SYNC, SEEK_CUR, SEEK_DATA,
-    SEEK_END, SEEK_HOLE, SEEK_SET, UIO_MAXIOV,
+    CAP_FSETID, RLIMIT_FSIZE, RWF_APPEND, RWF_DSYNC, RWF_HIPRI, RWF_NOWAIT, RWF_SYNC, SEEK_CUR,
+    SEEK_DATA, SEEK_END, SEEK_HOLE, SEEK_SET, UIO_MAXIOV,
 };
 
 use crate::call::{Call, Data, Fd};
@@ -77,7 +77,7 @@ pub fn write_some(
         }
         check_size_limit(call, start.saturating_add(1))?;
         buffer.limit((call.process.limit(RLIMIT_FSIZE).soft - start) as usize);
-        if !call.thread.credentials.borrow().is_root() {
+        if !call.is_capable(CAP_FSETID) {
             open.inode.drop_privileged_bits();
         }
     }

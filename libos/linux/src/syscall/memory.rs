@@ -11,8 +11,8 @@ use libos_memory::{
 use libos_task::{Errno, Result, ensure, scheduler};
 use libos_vfs::{Inode, OpenFile};
 use linux_raw_sys::general::{
-    MADV_COLD, MADV_DODUMP, MADV_DOFORK, MADV_DONTDUMP, MADV_DONTFORK, MADV_DONTNEED, MADV_FREE,
-    MADV_KEEPONFORK, MADV_NORMAL, MADV_PAGEOUT, MADV_POPULATE_READ, MADV_POPULATE_WRITE,
+    CAP_IPC_LOCK, MADV_COLD, MADV_DODUMP, MADV_DOFORK, MADV_DONTDUMP, MADV_DONTFORK, MADV_DONTNEED,
+    MADV_FREE, MADV_KEEPONFORK, MADV_NORMAL, MADV_PAGEOUT, MADV_POPULATE_READ, MADV_POPULATE_WRITE,
     MADV_RANDOM, MADV_REMOVE, MADV_SEQUENTIAL, MADV_WILLNEED, MADV_WIPEONFORK, MAP_32BIT,
     MAP_ANONYMOUS, MAP_FIXED, MAP_FIXED_NOREPLACE, MAP_GROWSDOWN, MAP_HUGETLB, MAP_LOCKED,
     MAP_POPULATE, MAP_PRIVATE, MAP_SHARED, MAP_SHARED_VALIDATE, MAP_SYNC, MAP_TYPE, MCL_CURRENT,
@@ -104,12 +104,12 @@ fn populate(call: &Call, area: &Area, range: Range<u64>) {
 }
 
 fn check_may_lock(call: &Call, size: u64, error: Errno) -> Result {
-    let (limit, is_root) = (
+    let (limit, is_exempt) = (
         call.process.limit(RLIMIT_MEMLOCK).soft,
-        call.credentials().is_root(),
+        call.is_capable(CAP_IPC_LOCK),
     );
-    ensure(is_root || limit > 0, Errno::EPERM)?;
-    ensure(is_root || size <= limit, error)
+    ensure(is_exempt || limit > 0, Errno::EPERM)?;
+    ensure(is_exempt || size <= limit, error)
 }
 
 pub fn mmap(

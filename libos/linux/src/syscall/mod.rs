@@ -4,6 +4,7 @@
 //! decoding of the registers and what `--trace` prints follow from those types.
 
 mod argument;
+mod capabilities;
 mod descriptors;
 mod futexes;
 mod identity;

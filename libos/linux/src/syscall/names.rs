@@ -9,8 +9,8 @@ use libos_vfs::{
     Content, DirectoryEntry, DirectoryFile, Inode, Kind, Leaf, LinkTarget, Permission, Rename,
 };
 use linux_raw_sys::general::{
-    AT_EMPTY_PATH, AT_REMOVEDIR, AT_SYMLINK_FOLLOW, AT_SYMLINK_NOFOLLOW, RENAME_EXCHANGE,
-    RENAME_NOREPLACE, S_IFMT,
+    AT_EMPTY_PATH, AT_REMOVEDIR, AT_SYMLINK_FOLLOW, AT_SYMLINK_NOFOLLOW, CAP_DAC_READ_SEARCH,
+    CAP_SYS_CHROOT, RENAME_EXCHANGE, RENAME_NOREPLACE, S_IFMT,
 };
 use zerocopy::IntoBytes;
 
@@ -91,7 +91,7 @@ pub fn linkat(
         Errno::EINVAL,
     )?;
     ensure(
-        flags & AT_EMPTY_PATH == 0 || call.credentials().is_root(),
+        flags & AT_EMPTY_PATH == 0 || call.is_capable(CAP_DAC_READ_SEARCH),
         Errno::ENOENT,
     )?;
     let inode = inode_at(
@@ -263,7 +263,7 @@ pub fn fchdir(call: &mut Call, fd: Fd) -> Result {
 
 pub fn chroot(call: &mut Call, path: Text) -> Result {
     let root = searchable(call, inode_at(call, HERE, path, 0)?)?;
-    ensure(call.credentials().is_root(), Errno::EPERM)?;
+    ensure(call.is_capable(CAP_SYS_CHROOT), Errno::EPERM)?;
     call.process.directories.root.replace(root);
     Ok(())
 }

@@ -12,9 +12,8 @@ use linux_raw_sys::general::{
     WSTOPPED,
 };
 use linux_raw_sys::prctl::{
-    PR_CAPBSET_READ, PR_GET_CHILD_SUBREAPER, PR_GET_DUMPABLE, PR_GET_NAME, PR_GET_NO_NEW_PRIVS,
-    PR_GET_PDEATHSIG, PR_SET_CHILD_SUBREAPER, PR_SET_DUMPABLE, PR_SET_NAME, PR_SET_NO_NEW_PRIVS,
-    PR_SET_PDEATHSIG,
+    PR_GET_CHILD_SUBREAPER, PR_GET_DUMPABLE, PR_GET_NAME, PR_GET_NO_NEW_PRIVS, PR_GET_PDEATHSIG,
+    PR_SET_CHILD_SUBREAPER, PR_SET_DUMPABLE, PR_SET_NAME, PR_SET_NO_NEW_PRIVS, PR_SET_PDEATHSIG,
 };
 use zerocopy::IntoBytes;
 
@@ -323,12 +322,11 @@ pub fn arch_prctl(call: &mut Call, code: u32, address: u64) -> Result {
     }
 }
 
-pub fn prctl(call: &mut Call, option: i32, argument: u64) -> Result<i32> {
+pub fn prctl(call: &mut Call, option: i32, argument: u64, second: u64) -> Result<i32> {
     let process = call.process;
     match (option as u32, argument) {
         (PR_GET_DUMPABLE, _) => return Ok(process.is_dumpable.get().into()),
         (PR_GET_NO_NEW_PRIVS, _) => return Ok(process.has_no_new_privileges.get().into()),
-        (PR_CAPBSET_READ, ..=super::identity::LAST_CAPABILITY) => return Ok(1),
         (PR_GET_NAME, _) => call.memory.write(argument, &call.thread.name.get())?,
         (PR_GET_PDEATHSIG, _) => call.memory.write(
             argument,
@@ -350,7 +348,7 @@ pub fn prctl(call: &mut Call, option: i32, argument: u64) -> Result<i32> {
         (PR_SET_CHILD_SUBREAPER, _) => process.is_subreaper.set(argument != 0),
         (PR_SET_DUMPABLE, 0 | 1) => process.is_dumpable.set(argument == 1),
         (PR_SET_NO_NEW_PRIVS, 1) => process.has_no_new_privileges.set(true),
-        _ => return Err(Errno::EINVAL),
+        _ => return super::capabilities::control(call, option as u32, argument, second),
     }
     Ok(0)
 }

@@ -6,8 +6,8 @@ use libos_core::{cpu, manifest};
 use libos_task::clock::MILLISECOND;
 use libos_task::{Class, Errno, Priority, Result, ensure, scheduler};
 use linux_raw_sys::general::{
-    PRIO_PGRP, PRIO_PROCESS, PRIO_USER, RLIMIT_NICE, RLIMIT_RTPRIO, SCHED_BATCH, SCHED_FIFO,
-    SCHED_IDLE, SCHED_NORMAL, SCHED_RESET_ON_FORK, SCHED_RR,
+    CAP_SYS_NICE, PRIO_PGRP, PRIO_PROCESS, PRIO_USER, RLIMIT_NICE, RLIMIT_RTPRIO, SCHED_BATCH,
+    SCHED_FIFO, SCHED_IDLE, SCHED_NORMAL, SCHED_RESET_ON_FORK, SCHED_RR,
 };
 
 use crate::call::Call;
@@ -32,7 +32,8 @@ pub fn thread_or_self(call: &Call, tid: Pid) -> Result<Rc<Thread>> {
 fn check_may_change(call: &Call, thread: &Thread) -> Result {
     let (caller, target) = (call.credentials(), thread.credentials.borrow().user);
     ensure(
-        caller.is_root() || [target.real, target.effective].contains(&caller.user.effective),
+        caller.is_capable(CAP_SYS_NICE)
+            || [target.real, target.effective].contains(&caller.user.effective),
         Errno::EPERM,
     )
 }
@@ -99,7 +100,7 @@ pub fn setpriority(call: &mut Call, which: i32, who: i32, nice: i32) -> Result {
         let old = thread.task.priority.get();
         ensure(
             nice >= old.nice
-                || call.credentials().is_root()
+                || call.is_capable(CAP_SYS_NICE)
                 || (20 - nice) as u64 <= thread.process.limit(RLIMIT_NICE).soft,
             Errno::EACCES,
         )?;
@@ -142,7 +143,7 @@ fn set_class(call: &Call, tid: Pid, class: Option<Class>, parameter: u64) -> Res
     ensure(priorities(class).contains(&realtime), Errno::EINVAL)?;
     check_may_change(call, &thread)?;
     ensure(
-        call.credentials().is_root()
+        call.is_capable(CAP_SYS_NICE)
             || realtime as u64
                 <= thread
                     .process

@@ -8,7 +8,7 @@ use linux_raw_sys::general::{SI_TKILL, SI_USER, SIG_BLOCK, SIG_SETMASK, SIG_UNBL
 
 use super::open::descriptor_flags;
 use crate::call::{Call, Fd, OnSignal};
-use crate::fs::pidfd::PidFd;
+use crate::fs::pidfd;
 use crate::fs::signalfd::SignalFd;
 use crate::process::{self, Group, INIT_PID, Pid, Process, Thread};
 use crate::signal::{self, Action, AlternateStack, Signal, SignalInfo, SignalSet};
@@ -248,12 +248,7 @@ pub fn tgsigqueueinfo(call: &mut Call, pid: Pid, tid: Pid, number: i32, info: u6
 
 pub fn pidfd_send_signal(call: &mut Call, fd: Fd, number: i32, info: u64, flags: u32) -> Result {
     ensure(flags == 0, Errno::EINVAL)?;
-    let target = call
-        .file(fd)?
-        .downcast::<PidFd>()
-        .ok_or(Errno::EBADF)?
-        .0
-        .clone();
+    let target = pidfd::process_of(&*call.file(fd)?).ok_or(Errno::EBADF)?;
     ensure(
         process::find(target.pid).is_some_and(|listed| Rc::ptr_eq(&listed, &target)),
         Errno::ESRCH,

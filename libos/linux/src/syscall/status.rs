@@ -7,7 +7,8 @@ use libos_task::{Errno, Result, ensure};
 use libos_vfs::{Credentials, Inode, Kind, MAX_NAME, Permission, Time};
 use linux_raw_sys::general::{
     AT_EACCESS, AT_EMPTY_PATH, AT_NO_AUTOMOUNT, AT_STATX_SYNC_TYPE, AT_SYMLINK_NOFOLLOW,
-    FALLOC_FL_KEEP_SIZE, FALLOC_FL_PUNCH_HOLE, STATX_BASIC_STATS, UTIME_NOW, UTIME_OMIT,
+    CAP_FSETID, FALLOC_FL_KEEP_SIZE, FALLOC_FL_PUNCH_HOLE, STATX_BASIC_STATS, UTIME_NOW,
+    UTIME_OMIT,
 };
 
 use super::io::check_size_limit;
@@ -368,7 +369,7 @@ pub fn utime(call: &mut Call, path: Text, times: u64) -> Result {
 
 /// For a file whose content the caller has changed.
 pub fn drop_privileges_of(call: &Call, inode: &Inode) {
-    if !call.thread.credentials.borrow().is_root() {
+    if !call.is_capable(CAP_FSETID) {
         inode.drop_privileged_bits();
     }
 }

@@ -8,8 +8,8 @@ use libos_memory::Buffer;
 use libos_task::clock::{self, SECOND};
 use libos_task::{Errno, Result, ensure};
 use linux_raw_sys::general::{
-    GRND_INSECURE, GRND_NONBLOCK, GRND_RANDOM, RLIMIT_NOFILE, RUSAGE_CHILDREN, RUSAGE_SELF,
-    RUSAGE_THREAD,
+    CAP_SYS_ADMIN, CAP_SYS_RESOURCE, GRND_INSECURE, GRND_NONBLOCK, GRND_RANDOM, RLIMIT_NOFILE,
+    RUSAGE_CHILDREN, RUSAGE_SELF, RUSAGE_THREAD,
 };
 
 use super::identity::process_or_self;
@@ -37,7 +37,7 @@ pub fn set_host_name(name: &[u8]) {
 }
 
 pub fn sethostname(call: &mut Call, name: u64, length: usize) -> Result {
-    ensure(call.credentials().is_root(), Errno::EPERM)?;
+    ensure(call.is_capable(CAP_SYS_ADMIN), Errno::EPERM)?;
     ensure(length <= MAX_NAME, Errno::EINVAL)?;
     call.memory
         .read_array(name, length)
@@ -113,7 +113,7 @@ pub fn prlimit(call: &mut Call, pid: Pid, resource: i32, new: u64, old: u64) -> 
     if let Some(new) = new {
         ensure(new.soft <= new.hard, Errno::EINVAL)?;
         ensure(
-            (new.hard <= former.hard || credentials.is_root())
+            (new.hard <= former.hard || credentials.is_capable(CAP_SYS_RESOURCE))
                 && (resource != RLIMIT_NOFILE || new.hard <= MAX_DESCRIPTORS),
             Errno::EPERM,
         )?;

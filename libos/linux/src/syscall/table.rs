@@ -6,8 +6,8 @@ use super::argument::{Function, Kind};
 #[cfg(feature = "network")]
 use super::socket;
 use super::{
-    Entry, Support, descriptors, futexes, identity, io, memory, missing, names, open, poll,
-    processes, scheduling, signals, splice, status, system, time, xattr,
+    Entry, Support, capabilities, descriptors, futexes, identity, io, memory, missing, names, open,
+    poll, processes, scheduling, signals, splice, status, system, time, xattr,
 };
 use crate::ipc::{message_queues, messages, semaphores, shared_memory};
 
@@ -112,7 +112,7 @@ pub(super) const GROUPS: &[(&str, &[Entry])] = &[
             __NR_exit => processes::exit, __NR_exit_group => processes::exit_group,
             __NR_wait4 => processes::wait4, __NR_waitid => processes::waitid, __NR_pidfd_open => processes::pidfd_open,
             __NR_arch_prctl => processes::arch_prctl | "FS and GS",
-            __NR_prctl => processes::prctl | "Names, subreapers, the parent's death, dumpability and NO_NEW_PRIVS",
+            __NR_prctl => processes::prctl | "Names, subreapers, the parent's death, dumpability, capabilities and NO_NEW_PRIVS",
             __NR_futex => futexes::futex | "PI locks work, but lend no priority. No requeueing to one",
             __NR_set_tid_address => futexes::set_tid_address,
             __NR_set_robust_list => futexes::set_robust_list, __NR_get_robust_list => futexes::get_robust_list,
@@ -129,7 +129,7 @@ pub(super) const GROUPS: &[(&str, &[Entry])] = &[
             __NR_getgid => identity::getgid, __NR_getegid => identity::getegid, __NR_getresgid => identity::getresgid,
             __NR_setgid => identity::setgid, __NR_setregid => identity::setregid, __NR_setresgid => identity::setresgid, __NR_setfsgid => identity::setfsgid,
             __NR_getgroups => identity::getgroups, __NR_setgroups => identity::setgroups,
-            __NR_capget => identity::capget | "Root has all capabilities, and others none",
+            __NR_capget => capabilities::capget, __NR_capset => capabilities::capset | "Files have no capabilities",
         },
     ),
     (
@@ -162,6 +162,7 @@ pub(super) const GROUPS: &[(&str, &[Entry])] = &[
             __NR_clock_gettime => time::clock_gettime, __NR_clock_getres => time::clock_getres,
             __NR_gettimeofday => time::gettimeofday, __NR_time => time::time,
             __NR_clock_settime => time::clock_settime | "It sets the enclave's clock alone", __NR_settimeofday => time::settimeofday,
+            __NR_adjtimex => time::adjtimex | "It only reads, and calls the clock unsynchronized", __NR_clock_adjtime => time::clock_adjtime,
             __NR_nanosleep => time::nanosleep, __NR_clock_nanosleep => time::clock_nanosleep,
             __NR_alarm => time::alarm, __NR_getitimer => time::getitimer, __NR_setitimer => time::setitimer,
             __NR_timer_create => time::timer_create, __NR_timer_delete => time::timer_delete, __NR_timer_getoverrun => time::timer_getoverrun,
@@ -217,7 +218,7 @@ pub(super) const GROUPS: &[(&str, &[Entry])] = &[
             __NR_ptrace __NR_process_vm_readv __NR_process_vm_writev __NR_kcmp __NR_pidfd_getfd __NR_seccomp __NR_bpf __NR_perf_event_open
             __NR_userfaultfd __NR_unshare __NR_setns __NR_mount __NR_umount2 __NR_pivot_root __NR_fsopen __NR_open_tree __NR_swapon __NR_swapoff
             __NR_reboot __NR_init_module __NR_finit_module __NR_delete_module __NR_iopl __NR_ioperm __NR_modify_ldt __NR_syslog __NR_acct
-            __NR_quotactl __NR_adjtimex __NR_clock_adjtime __NR_setdomainname __NR_vhangup __NR_capset __NR_add_key __NR_request_key __NR_keyctl
+            __NR_quotactl __NR_setdomainname __NR_vhangup __NR_add_key __NR_request_key __NR_keyctl
             __NR_ioprio_set __NR_ioprio_get __NR_sched_setattr __NR_fanotify_init __NR_open_by_handle_at __NR_vmsplice __NR_remap_file_pages
             __NR_pkey_mprotect __NR_process_madvise __NR_memfd_secret
         },

@@ -7,16 +7,19 @@ use libos_task::clock::{self, NEVER, REALTIME_SET, SECOND};
 use libos_task::{Errno, Events, Result, ensure};
 use libos_vfs::{OpenFile, Time};
 use linux_raw_sys::general::{
-    CLOCK_BOOTTIME, CLOCK_MONOTONIC, CLOCK_REALTIME, CLOCK_THREAD_CPUTIME_ID, ITIMER_REAL,
-    RLIMIT_SIGPENDING, SIGEV_NONE, SIGEV_SIGNAL, SIGEV_THREAD, SIGEV_THREAD_ID, TFD_TIMER_ABSTIME,
-    TIMER_ABSTIME,
+    CAP_SYS_TIME, CLOCK_BOOTTIME, CLOCK_MONOTONIC, CLOCK_REALTIME, CLOCK_THREAD_CPUTIME_ID,
+    ITIMER_REAL, RLIMIT_SIGPENDING, SIGEV_NONE, SIGEV_SIGNAL, SIGEV_THREAD, SIGEV_THREAD_ID,
+    TFD_TIMER_ABSTIME, TIMER_ABSTIME,
 };
 
 use super::open::descriptor_flags;
 use crate::call::{Call, Fd, OnSignal};
 use crate::fs::timerfd::TimerFd;
 use crate::signal::{Signal, SignalEvent, SignalInfo};
-use crate::timer::{Clock, IntervalTimer, PosixTimer, Setting, TimeVal, nanoseconds, timespec};
+use crate::timer::{
+    Clock, IntervalTimer, PosixTimer, Setting, TICKS_PER_SECOND, TimeVal, nanoseconds, timespec,
+};
+use crate::unsupported::unsupported;
 
 pub fn clock_gettime(call: &mut Call, id: i32, address: u64) -> Result {
     let now = if id as u32 == CLOCK_MONOTONIC {
@@ -47,7 +50,7 @@ pub fn time(call: &mut Call, address: u64) -> Result<i64> {
 fn set_realtime(call: &Call, time: Time) -> Result {
     let time = nanoseconds(time)?;
     ensure(time < NEVER / 2, Errno::EINVAL)?;
-    ensure(call.credentials().is_root(), Errno::EPERM).map(|()| clock::set_realtime(time))
+    ensure(call.is_capable(CAP_SYS_TIME), Errno::EPERM).map(|()| clock::set_realtime(time))
 }
 
 pub fn clock_settime(call: &mut Call, id: i32, address: u64) -> Result {
@@ -63,6 +66,52 @@ pub fn settimeofday(call: &mut Call, address: u64) -> Result {
             .ok_or(Errno::EINVAL)?
             .to_timespec(),
     )
+}
+
+libos_abi::plain_data! {
+    /// A `timex`.
+    #[derive(Default)]
+    struct Adjustment {
+        modes: u64,
+        offset_and_frequency: [i64; 2],
+        errors: [i64; 2],
+        status: u64,
+        constant: i64,
+        precision: i64,
+        tolerance: i64,
+        time: TimeVal,
+        tick: u64,
+        pulse_per_second: [u64; 14],
+    }
+}
+
+/// It answers as a Linux whose clock nothing has adjusted.
+pub fn clock_adjtime(call: &mut Call, id: i32, address: u64) -> Result<i32> {
+    const ADJ_OFFSET_SS_READ: u32 = 0xa001;
+    const STA_UNSYNC: u64 = 0x40;
+    const TIME_ERROR: i32 = 5;
+    let Adjustment { modes, .. } = call.memory.read(address)?;
+    Clock::from_id(id, call.thread)?;
+    ensure(id as u32 == CLOCK_REALTIME, Errno::EOPNOTSUPP)?;
+    if !matches!(modes as u32, 0 | ADJ_OFFSET_SS_READ) {
+        return Err(unsupported("adjusting the clock", Errno::EPERM));
+    }
+    let state = Adjustment {
+        modes,
+        errors: [16_000_000; 2],
+        status: STA_UNSYNC,
+        constant: 2,
+        precision: 1,
+        tolerance: 500 << 16,
+        time: TimeVal::new(clock::realtime()),
+        tick: 1_000_000 / TICKS_PER_SECOND,
+        ..Adjustment::default()
+    };
+    call.memory.write(address, &state).map(|()| TIME_ERROR)
+}
+
+pub fn adjtimex(call: &mut Call, address: u64) -> Result<i32> {
+    clock_adjtime(call, CLOCK_REALTIME as i32, address)
 }
 
 pub fn clock_nanosleep(

@@ -4,7 +4,9 @@ use alloc::rc::Rc;
 
 use libos_memory::AddressSpace;
 use libos_task::{Errno, Events, Result, ensure};
-use linux_raw_sys::general::{ICANON, IXON, TCIFLUSH, TCIOFLUSH, TCION, TCOFLUSH, TCOOFF, TCOON};
+use linux_raw_sys::general::{
+    CAP_SYS_ADMIN, ICANON, IXON, TCIFLUSH, TCIOFLUSH, TCION, TCOFLUSH, TCOOFF, TCOON,
+};
 use linux_raw_sys::ioctl::{
     FIONREAD, TCFLSH, TCGETS, TCGETS2, TCSBRK, TCSBRKP, TCSETS, TCSETS2, TCSETSF, TCSETSF2,
     TCSETSW, TCSETSW2, TCXONC, TIOCGETD, TIOCGPGRP, TIOCGSID, TIOCGWINSZ, TIOCNOTTY, TIOCOUTQ,
@@ -107,7 +109,7 @@ impl Terminal {
             TIOCSCTTY if self.controls(process) && process.leads_session() => {}
             TIOCSCTTY => {
                 let steals = argument == 1
-                    && thread.credentials.borrow().is_root()
+                    && thread.credentials.borrow().is_capable(CAP_SYS_ADMIN)
                     && process.leads_session()
                     && process.terminal().is_none();
                 ensure(steals || self.is_free_for(process), Errno::EPERM)?;

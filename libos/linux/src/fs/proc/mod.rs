@@ -17,6 +17,7 @@ use libos_vfs::{
 };
 use linux_raw_sys::general::PROC_SUPER_MAGIC;
 
+pub use process::process_of;
 pub use system::cpu_list;
 
 use super::{new_directory, new_symlink};

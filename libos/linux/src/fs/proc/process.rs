@@ -110,6 +110,12 @@ pub fn directory(process: &Rc<Process>, tid: Pid, has_threads: bool) -> Rc<Inode
     )
 }
 
+/// The process whose directory this is.
+pub fn process_of(inode: &Inode) -> Option<Rc<Process>> {
+    let subject = inode.directory().ok()?.source_as::<Subject>()?;
+    subject.has_threads.then(|| subject.process.clone())
+}
+
 impl DirectorySource for Subject {
     fn lookup(&self, name: &[u8]) -> Result<Rc<Inode>> {
         let (index, (_, entry)) = self
@@ -495,9 +501,20 @@ impl Subject {
                 .map_or(0, |thread| thread.signals.pending.set().bits()),
             process.signals.pending.set().bits(),
         ];
-        let sets = pending.into_iter().chain(self.dispositions());
-        ["SigPnd", "ShdPnd", "SigBlk", "SigIgn", "SigCgt"]
-            .iter()
+        let held = credentials.capabilities;
+        let capabilities = [
+            held.inheritable,
+            held.permitted,
+            held.effective,
+            held.bounding,
+            held.ambient,
+        ];
+        let sets = pending
+            .into_iter()
+            .chain(self.dispositions())
+            .chain(capabilities);
+        "SigPnd ShdPnd SigBlk SigIgn SigCgt CapInh CapPrm CapEff CapBnd CapAmb"
+            .split(' ')
             .zip(sets)
             .try_for_each(|(name, set)| writeln!(text, "{name}:\t{set:016x}"))?;
         writeln!(

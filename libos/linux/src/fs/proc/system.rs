@@ -7,6 +7,7 @@ use libos_core::{PAGE_SIZE, manifest, pool};
 use libos_task::clock::{self, SECOND};
 use libos_task::{Result, scheduler};
 use libos_vfs::{Inode, pipe};
+use linux_raw_sys::general::CAP_LAST_CAP;
 use zerocopy::IntoBytes;
 
 use super::text::Text;
@@ -170,6 +171,9 @@ pub fn add_files(top: &Rc<Inode>) {
             text.push(&host_name()).and(text.push(b"\n"))
         }),
         ("sys/kernel/pid_max", |text| writeln!(text, "{MAX_PID}")),
+        ("sys/kernel/cap_last_cap", |text| {
+            writeln!(text, "{CAP_LAST_CAP}")
+        }),
         ("sys/kernel/ngroups_max", |text| {
             writeln!(text, "{}", crate::syscall::MAX_GROUPS)
         }),

@@ -9,10 +9,10 @@ use libos_task::{Errno, Result, ensure};
 use libos_vfs::pipe::{self, PipeEnd};
 use libos_vfs::{OpenFile, OpenFlags};
 use linux_raw_sys::general::{
-    F_ADD_SEALS, F_DUPFD, F_DUPFD_CLOEXEC, F_GET_SEALS, F_GETFD, F_GETFL, F_GETLEASE, F_GETLK,
-    F_GETOWN, F_GETOWN_EX, F_GETPIPE_SZ, F_GETSIG, F_NOTIFY, F_OFD_GETLK, F_OFD_SETLK,
-    F_OFD_SETLKW, F_SEAL_FUTURE_WRITE, F_SEAL_SEAL, F_SEAL_WRITE, F_SETFD, F_SETFL, F_SETLEASE,
-    F_SETLK, F_SETLKW, F_SETOWN, F_SETOWN_EX, F_SETPIPE_SZ, F_SETSIG, FD_CLOEXEC,
+    CAP_SYS_RESOURCE, F_ADD_SEALS, F_DUPFD, F_DUPFD_CLOEXEC, F_GET_SEALS, F_GETFD, F_GETFL,
+    F_GETLEASE, F_GETLK, F_GETOWN, F_GETOWN_EX, F_GETPIPE_SZ, F_GETSIG, F_NOTIFY, F_OFD_GETLK,
+    F_OFD_SETLK, F_OFD_SETLKW, F_SEAL_FUTURE_WRITE, F_SEAL_SEAL, F_SEAL_WRITE, F_SETFD, F_SETFL,
+    F_SETLEASE, F_SETLK, F_SETLKW, F_SETOWN, F_SETOWN_EX, F_SETPIPE_SZ, F_SETSIG, FD_CLOEXEC,
 };
 use linux_raw_sys::ioctl::{FIOASYNC, FIOCLEX, FIONBIO, FIONCLEX, FIONREAD};
 
@@ -159,7 +159,7 @@ pub fn fcntl(call: &mut Call, fd: Fd, command: i32, argument: u64) -> Result<i32
             let end = pipe()?;
             ensure(value <= 1 << 30, Errno::EINVAL)?;
             ensure(
-                value as usize <= pipe::MAX_CAPACITY || call.credentials().is_root(),
+                value as usize <= pipe::MAX_CAPACITY || call.is_capable(CAP_SYS_RESOURCE),
                 Errno::EPERM,
             )?;
             Ok(end.set_capacity(value as usize)? as i32)

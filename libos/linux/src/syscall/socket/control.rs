@@ -5,6 +5,7 @@ use alloc::vec::Vec;
 use libos_memory::frames;
 use libos_net::{ControlMessage, Identity, Incoming, MessageFlags, Outgoing};
 use libos_task::{Errno, Result, ensure};
+use linux_raw_sys::general::{CAP_SETGID, CAP_SETUID, CAP_SYS_ADMIN};
 use linux_raw_sys::net::{SCM_CREDENTIALS, SCM_RIGHTS, SOL_SOCKET};
 use zerocopy::{FromBytes, IntoBytes};
 
@@ -37,7 +38,13 @@ fn check_identity(call: &Call, identity: Identity) -> Result<Identity> {
         identity.uid != u32::MAX && identity.gid != u32::MAX,
         Errno::EINVAL,
     )?;
-    ensure(is_own || credentials.is_root(), Errno::EPERM)?;
+    ensure(
+        is_own
+            || [CAP_SYS_ADMIN, CAP_SETUID, CAP_SETGID]
+                .into_iter()
+                .all(|needed| credentials.is_capable(needed)),
+        Errno::EPERM,
+    )?;
     process::find(pid).map(|_| identity).ok_or(Errno::ESRCH)
 }
 
