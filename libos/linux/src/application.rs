@@ -118,7 +118,7 @@ fn add_host_file(root: &Rc<Inode>, path: &str, content: &[u8]) -> Result {
 
 /// The image, with the kernel's own file systems, the host's files and the volumes.
 pub fn mount(application: &Application, files: Vec<Vec<u8>>) -> Result<Rc<Inode>> {
-    let root: Rc<Inode> = fs::mount_all(Err(Errno::ENOSYS)?);
+    let root = fs::mount_all(fs::image::root(&application.root)?);
     let superuser = Credentials::default();
     if Resolver::new(&root, &superuser)
         .resolve(&root, b"/tmp", false)

@@ -21,6 +21,11 @@ pub trait Backing {
     /// Fills the frames whole with the bytes from `offset`. Past the end they may hold anything but
     /// what was there before.
     fn read(&self, offset: u64, frames: &[Frame]) -> Result;
+
+    /// Whether a request costs so much more than a page that pages should be read before they are needed.
+    fn reads_ahead(&self) -> bool {
+        true
+    }
 }
 
 struct Page {
@@ -174,12 +179,14 @@ impl MemoryObject {
     #[cold]
     fn load(self: &Rc<Self>, index: u64) -> Result<Frame> {
         let (last, last_count) = self.last_cluster.get();
-        let wanted = if index == last + last_count {
-            2 * last_count
+        let backing = self.backing.as_ref().expect("it has a backed size");
+        let wanted = if !backing.reads_ahead() {
+            1
+        } else if index == last + last_count {
+            (2 * last_count).clamp(CLUSTER.start, CLUSTER.end)
         } else {
-            0
-        }
-        .clamp(CLUSTER.start, CLUSTER.end);
+            CLUSTER.start
+        };
         let next = self
             .pages
             .borrow()
@@ -193,10 +200,7 @@ impl MemoryObject {
         let mut loaded = Vec::with_capacity(count as usize);
         loaded.push(frames::recycled()?);
         loaded.extend((1..count).map_while(|_| frames::recycled().ok()));
-        self.backing
-            .as_ref()
-            .expect("it has a backed size")
-            .read(index * PAGE, &loaded)?;
+        backing.read(index * PAGE, &loaded)?;
         let valid = self.backed_size.get() - (index + loaded.len() as u64 - 1) * PAGE;
         loaded[loaded.len() - 1]
             .bytes()

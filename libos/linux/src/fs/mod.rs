@@ -3,6 +3,8 @@
 mod devices;
 #[cfg(feature = "host-files")]
 pub mod host;
+#[cfg(feature = "application")]
+pub mod image;
 mod name_servers;
 pub mod pidfd;
 mod proc;
