@@ -32,8 +32,12 @@ use motte_quoting::Monitor;
 enum Command {
     /// Run a command on an emulated server, under the monitor
     Vm(Box<motte_vm::Options>),
-    /// Run an unchanged Linux program in an enclave
+    /// Run an unchanged Linux program, or a built application, in an enclave
     Run(run::Options),
+    /// Make a signed application from a container image or a folder
+    Build(Box<libos_application::build::Options>),
+    /// Show what a built application is, and what it may do
+    Inspect(libos_application::inspect::Options),
     /// Run a command, choosing how its enclaves are isolated
     Exec(exec::Options),
     /// Create a small project that builds and runs
@@ -92,6 +96,8 @@ fn run(command: Command) -> Result<ExitCode> {
     match command {
         Command::Vm(options) => options.run(),
         Command::Run(options) => run::run(&options),
+        Command::Build(options) => options.run().map(done),
+        Command::Inspect(options) => options.run().map(done),
         Command::Exec(options) => options.run(),
         Command::New(options) => options.run(),
         Command::Status(options) => options.run(),

@@ -28,7 +28,7 @@ const NEXT_BOOT: &str = "For the next boot, in place of this one's";
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// The signed enclave to accept, or its SIGSTRUCT
+    /// The signed enclave or built application to accept, or its SIGSTRUCT
     #[arg(long, value_name = "FILE", required_unless_present = "any_enclave")]
     enclave: Option<PathBuf>,
     /// Accept every enclave: for `motte approve`, or where a program checks the enclave itself
@@ -252,8 +252,7 @@ fn replace(log: &mut EventLog, step: Step, digest: Measurement) -> Result<()> {
 }
 
 fn rules_for(path: &Path) -> Result<EnclaveRules> {
-    let file = files::read(path, files::LARGE)?;
-    let sigstruct = signature::of(&file).with_context(|| path.display().to_string())?;
+    let sigstruct = signature::read(path)?;
     let signed = SignedSettings::from_sw_defined(sigstruct.sw_defined).unwrap_or_default();
     let open = EnclaveRules::default();
     Ok(EnclaveRules {

@@ -1,7 +1,12 @@
 //! Finds the SIGSTRUCT in what Motte's and other runtimes' signing tools write.
 
+use std::fs::File;
+use std::path::Path;
+
 use anyhow::{Context, Result, ensure};
+use libos_runner::application::is_application;
 use motte_abi::sgx::SigStruct;
+use motte_common::files;
 use motte_image::Enclave;
 use object::read::elf::ElfFile64;
 use object::{LittleEndian, Object, ObjectSection};
@@ -14,7 +19,15 @@ const INTEL_MAGIC: [u8; 8] = 0x86a8_0294_635d_0e4c_u64.to_le_bytes();
 const INTEL_METADATA: usize = 12 + 13;
 const INTEL_SIGSTRUCT: usize = 64;
 
-pub fn of(file: &[u8]) -> Result<SigStruct> {
+pub fn read(path: &Path) -> Result<SigStruct> {
+    // Only a regular file can be opened twice.
+    if path.is_file() && File::open(path).is_ok_and(|file| is_application(&file)) {
+        return Ok(libos_application::inspect::check(path)?.head.sigstruct);
+    }
+    of(&files::read(path, files::LARGE)?).with_context(|| path.display().to_string())
+}
+
+fn of(file: &[u8]) -> Result<SigStruct> {
     if file.starts_with(&SigStruct::HEADER) {
         return whole(file);
     }

@@ -145,10 +145,8 @@ pub fn forward_signal(number: u8) {
     #[cfg(feature = "application")]
     if application::get().is_some_and(|application| !application.host.signals.contains(&number)) {
         // The host could end the enclave anyway. This way the volumes lose nothing.
-        if matches!(
-            signal,
-            Signal::HUP | Signal::INT | Signal::QUIT | Signal::TERM
-        ) {
+        use linux_raw_sys::general::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
+        if matches!(number.into(), SIGHUP | SIGINT | SIGQUIT | SIGTERM) {
             end(Status::Killed(signal));
         }
         return;

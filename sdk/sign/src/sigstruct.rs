@@ -11,7 +11,7 @@ use rsa::rand_core::OsRng;
 use rsa::sha2::{Digest, Sha256};
 use rsa::traits::PublicKeyParts;
 use rsa::{BigUint, Pkcs1v15Sign, RsaPrivateKey, RsaPublicKey};
-use zerocopy::{FromBytes, FromZeros};
+use zerocopy::{FromBytes, FromZeros, IntoBytes};
 
 use crate::config::{Config, Feature};
 
@@ -131,6 +131,24 @@ pub fn attach(draft: SigStruct, key: &RsaPublicKey, signature: &[u8]) -> Result<
         q2: little_endian(&(square % n * s / n)),
         ..draft
     })
+}
+
+/// Checks a finished SIGSTRUCT against the key that it names, as EINIT does.
+pub fn verify(signed: &SigStruct) -> Result<()> {
+    let mut signature = signed.signature;
+    signature.reverse();
+    let key = RsaPublicKey::new(
+        BigUint::from_bytes_le(&signed.modulus),
+        SigStruct::EXPONENT.into(),
+    );
+    let remade = key
+        .ok()
+        .and_then(|key| attach(*signed, &key, &signature).ok());
+    ensure!(
+        remade.is_some_and(|remade| remade.as_bytes() == signed.as_bytes()),
+        "its signature is wrong"
+    );
+    Ok(())
 }
 
 /// `number` is at most the modulus.

@@ -1,0 +1,73 @@
+#!/bin/sh
+# suites: run
+# A built application is a production enclave, and takes from its host only what its manifest names.
+# shellcheck disable=SC2016 # for the shell inside
+set -eu
+. "$TEST_LIB"
+
+key=$(realpath ../test-signing-key.pem)
+cd "$TMPDIR"
+mkdir -p root/bin root/etc
+cp /bin/busybox root/bin
+ln -s busybox root/bin/sh
+echo "a line that only the image has" >root/etc/motd
+echo "from the host" >offered
+
+# build MANIFEST SCRIPT makes `app`.
+build() {
+    printf '%s\n' "$1" >app.toml
+    expect_status 0 motte build --from root --output app --key "$key" --manifest app.toml -- sh -c "$2" sh
+}
+
+probe='echo "$(cat)|${OFFER-}|$*|$(cat /etc/offered 2>/dev/null)|$(ls /usr 2>/dev/null)|$(id -u)"; echo said >&2; exit 7'
+build '' "$probe"
+expect_output '^MRENCLAVE  *[0-9a-f]\{64\}$'
+expect_status 7 env OFFER=1 motte run app <offered
+expect_equal "what it gets by default" "$output" "|||||0
+said"
+expect_status 125 motte run app -- more
+expect_output 'takes no arguments'
+expect_status 125 motte run app --publish 8080:80
+expect_output 'does not name port 80'
+
+build 'user = 9
+[host]
+stdin = true
+arguments = true
+variables = ["OFFER"]
+files = ["/etc/offered"]
+stderr = false
+exit_status = false' "$probe"
+expect_status 0 env OFFER=1 motte run app --host-file /etc/offered=offered -- more <offered
+expect_equal "what it gets when it is named" "$output" "from the host|1|more|from the host||9"
+
+# waits_for SIGNAL STATUS DEBUG
+waits_for() {
+    rm -f ready
+    motte run app >ready &
+    await $! test -s ready
+    expect_status 0 motte status --json
+    expect_output "\"debug\": $3"
+    kill -USR1 $!
+    kill "-$1" $!
+    wait $! && status=0 || status=$?
+    expect_equal "the status after $1" "$status" "$2"
+}
+waiter='trap "exit 8" USR1; trap "exit 9" TERM; echo ready; while :; do sleep 1 & wait; done'
+build '' "$waiter"
+waits_for TERM 143 false
+build 'debug = true
+host.signals = ["TERM"]' "$waiter"
+waits_for TERM 9 true
+
+# One changed byte of the image stops it before the program has seen that block.
+build '' 'cat /etc/motd; echo went on'
+expect_status 0 motte run app
+expect_output 'only the image has' 'went on'
+expect_status 0 motte policy --development --allow-weakness reset,suspend --enclave app
+expect_output "$(motte inspect app | sed -n 's/^MRENCLAVE *//p')"
+offset=$(grep -abo 'only the image has' app | cut -d: -f1)
+printf O | dd of=app bs=1 seek="$offset" conv=notrunc status=none
+expect_status 125 motte run app
+echo "$output" | grep -q -e 'the image has' -e 'went on' && fail "it went on: $output"
+expect_status 1 motte inspect app
