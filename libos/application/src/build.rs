@@ -18,7 +18,7 @@ use zerocopy::FromZeros;
 
 use crate::progress::ProgressLine;
 use crate::settings::{Arguments, Settings, parse_port};
-use crate::{identity, inspect, manifest, paths};
+use crate::{identity, inspect, localhost, manifest, paths};
 
 const DEFAULT_MEMORY: u64 = 1 << 30;
 
@@ -52,20 +52,6 @@ fn check_output(output: &Path) -> Result<()> {
         output.display()
     );
     Ok(())
-}
-
-/// A container's runtime writes this file. Without it, the host's name server would say where `localhost` is.
-fn name_localhost(source: &mut Source) -> Result<()> {
-    let hosts = manifest::read_table(source, "/etc/hosts")?;
-    let lines = hosts.lines().filter_map(|line| line.split('#').next());
-    if lines
-        .flat_map(str::split_whitespace)
-        .any(|word| word == "localhost")
-    {
-        return Ok(());
-    }
-    let hosts = format!("127.0.0.1 localhost\n::1 localhost\n{hosts}");
-    source.add_file(b"/etc/hosts", 0o644, hosts.into())
 }
 
 /// An image's own ports and volumes are only its maker's advice.
@@ -136,7 +122,7 @@ impl Options {
         let progress = &mut |progress| line.show(progress);
         let mut source = Source::open(&self.from, folder, &[&self.output, &self.key], progress)?;
         let application = manifest::with_program(application, &settings, &source)?;
-        name_localhost(&mut source)?;
+        localhost::define(&mut source)?;
         if application.needs_agent() {
             source.add_file(
                 AGENT_PATH.as_bytes(),

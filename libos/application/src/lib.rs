@@ -8,6 +8,7 @@
 pub mod build;
 mod identity;
 pub mod inspect;
+mod localhost;
 mod manifest;
 mod paths;
 mod progress;

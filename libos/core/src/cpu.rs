@@ -16,12 +16,13 @@ pub fn tsc() -> u64 {
 
 /// From RDRAND, which the host can neither see nor choose.
 pub fn random() -> u64 {
-    // The generator runs dry for a moment while other cores draw on it.
+    // The generator runs dry for a moment while other cores draw on it. After a fault in their firmware, some
+    // AMD processors report success with all ones.
     let tries = (0..1000).map(|_| {
         let (value, is_valid): (u64, u8);
         // SAFETY: it changes only its outputs.
         unsafe { asm!("rdrand {}", "setc {}", out(reg) value, out(reg_byte) is_valid, options(nostack, nomem)) };
-        (is_valid != 0).then_some(value)
+        (is_valid != 0 && value != u64::MAX).then_some(value)
     });
     tries
         .flatten()

@@ -58,6 +58,7 @@ struct Pool {
     free_frames: Cell<usize>,
     /// The fewest free frames that there were since the last `shrink`.
     low_water_mark: Cell<usize>,
+    was_refused: Cell<bool>,
 }
 
 kernel_local! {
@@ -68,6 +69,7 @@ kernel_local! {
         chunks: Cell::new(0),
         free_frames: Cell::new(0),
         low_water_mark: Cell::new(0),
+        was_refused: Cell::new(false),
     };
 }
 
@@ -107,7 +109,7 @@ impl Pool {
             .first(0, max_chunks(), false)
             .ok_or(OutOfMemory)?;
         let offset = chunk_offset(chunk);
-        back_end::add_chunk(offset)?;
+        back_end::add_chunk(offset).inspect_err(|_| self.was_refused.set(true))?;
         // SAFETY: it was just added.
         let header = unsafe { header(offset) };
         for (index, next) in header.counts.iter().enumerate() {
@@ -219,4 +221,9 @@ pub fn shrink() -> bool {
 /// Whether `shrink` may have work to do.
 pub fn has_spare_frames() -> bool {
     POOL.free_frames.get() >= 2 * CHUNK_FRAMES as usize
+}
+
+/// Whether the host has refused memory that the manifest allows, since the last call.
+pub fn take_refusal() -> bool {
+    POOL.was_refused.take()
 }

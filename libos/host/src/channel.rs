@@ -17,6 +17,11 @@ use libos_task::{Errno, Result, ensure};
 use crate::listed_error;
 use crate::submissions::submit;
 
+/// So that the count stays an `int` when the bytes that are queued are added.
+const MAX_READABLE: u32 = 1 << 30;
+/// No real datagram has more, so programs may rely on that.
+const MAX_UDP_V4: usize = 65_507;
+const MAX_UDP_V6: usize = 65_527;
 const ADDRESS: usize = size_of::<Address>();
 const MAX_CHUNK: usize = MAX_PAYLOAD - ADDRESS;
 
@@ -152,9 +157,14 @@ pub(crate) fn complete(
             }
         }
         (Completion::Received, Phase::Datagrams) if has_credit && payload.len() >= ADDRESS => {
-            let sender = Some(foreign(payload.read()));
+            let sender = foreign(payload.read());
+            let most = if sender.is_ipv4() {
+                MAX_UDP_V4
+            } else {
+                MAX_UDP_V6
+            };
             state.spend_credit(payload.len(), || {
-                endpoint.received(payload.skip(ADDRESS), sender)
+                endpoint.received(payload.skip(ADDRESS).take(most), Some(sender))
             })?;
         }
         (Completion::Sent, _) if header.value as usize <= state.unacknowledged.get() => {
@@ -164,9 +174,11 @@ pub(crate) fn complete(
             endpoint.writable();
         }
         // With credit, the data itself is on its way.
-        (Completion::Readable, _) if state.is_watched.take() && state.credit.get() == 0 => {
-            endpoint.readable(header.value & !HUNG_UP, header.value & HUNG_UP != 0)
-        }
+        (Completion::Readable, _) if state.is_watched.take() && state.credit.get() == 0 => endpoint
+            .readable(
+                (header.value & !HUNG_UP).min(MAX_READABLE),
+                header.value & HUNG_UP != 0,
+            ),
         (Completion::Failed, _) => {
             state.phase.set(Phase::Failed);
             endpoint.failed(listed_error(header.value.into(), ERRORS));

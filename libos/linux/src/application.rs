@@ -28,11 +28,19 @@ kernel_local! {
 pub fn get() -> Option<&'static Application> {
     let bytes = libos_core::application();
     let decode = || {
+        frames::end_on_refusal(end_for_lack_of_memory);
         // An empty string takes six times its encoding, and a vector doubles as it grows.
         frames::reserve(16 * bytes.len()).expect("the manifest fits the memory");
         Application::decode(bytes).expect("the manifest is of this kernel's version")
     };
     (!bytes.is_empty()).then(|| APPLICATION.get_or_init(decode))
+}
+
+fn end_for_lack_of_memory() -> ! {
+    libos_host::log(format_args!(
+        "motte: the host has no more enclave memory (EPC) for this application; give Motte more, or build it with less --memory"
+    ));
+    libos_host::exit(125 << 8)
 }
 
 fn name_of(variable: &[u8]) -> &[u8] {
@@ -129,7 +137,15 @@ pub fn mount(application: &Application, files: Vec<Vec<u8>>) -> Result<Rc<Inode>
     for (path, content) in application.host.files.iter().zip(files) {
         add_host_file(&root, path, &content)?;
     }
-    fs::redirect_name_servers(&root, &superuser);
+    // In the image's own file, loopback means a resolver inside the enclave.
+    if application
+        .host
+        .files
+        .iter()
+        .any(|path| path == "/etc/resolv.conf")
+    {
+        fs::redirect_name_servers(&root, &superuser);
+    }
     fs::make_directories(&root, application.directory.as_bytes())?;
     Ok(root)
 }

@@ -15,7 +15,7 @@ use crate::application;
 use crate::exec::{Arguments, Image};
 use crate::process::{self, Directories, FIRST_PID, Limit, MAX_DESCRIPTORS, Process, Status};
 use crate::signal::{Signal, SignalInfo, SignalSet};
-use crate::{fs, syscall};
+use crate::{fs, syscall, unsupported};
 
 pub fn start() {
     // It sets the clocks.
@@ -34,16 +34,15 @@ pub fn is_application() -> bool {
 
 /// How to start the first process, and its root.
 fn prepare() -> Result<(Startup, Rc<Inode>)> {
-    let startup = Startup::fetch()?;
     #[cfg(feature = "application")]
     if let Some(application) = application::get() {
-        let mut startup = application::startup(application, startup)?;
+        let mut startup = application::startup(application, Startup::fetch()?)?;
         let root = application::mount(application, core::mem::take(&mut startup.files))?;
         return Ok((startup, root));
     }
     #[cfg(feature = "host-files")]
     if !is_application() {
-        let root = fs::mount_all(fs::host::root()?);
+        let (startup, root) = (Startup::fetch()?, fs::mount_all(fs::host::root()?));
         fs::redirect_name_servers(&root, &credentials(&startup));
         return Ok((startup, root));
     }
@@ -175,6 +174,9 @@ pub fn end(status: Status) -> ! {
     #[cfg(feature = "application")]
     if application::get().is_some_and(|application| !application.host.exit_status) {
         libos_host::exit(0);
+    }
+    if status != Status::Exited(0) {
+        unsupported::give_hint();
     }
     libos_host::exit(status.encode())
 }

@@ -2,13 +2,30 @@
 
 use core::cell::{Cell, OnceCell};
 
-use libos_core::{Frame, OutOfMemory, heap, kernel_local};
+use libos_core::{Frame, OutOfMemory, heap, kernel_local, pool};
 
 use crate::object;
 
 kernel_local! {
     static ZEROS: OnceCell<Frame> = OnceCell::new();
     static IS_EXHAUSTED: Cell<bool> = Cell::new(false);
+    static ON_REFUSAL: Cell<Option<fn() -> !>> = Cell::new(None);
+}
+
+/// From now on, an allocation that would fail because of the host calls `end` instead. Otherwise the host
+/// could choose which call fails, or which process is killed.
+pub fn end_on_refusal(end: fn() -> !) {
+    ON_REFUSAL.set(Some(end));
+}
+
+#[cold]
+fn make_room() -> bool {
+    let was_refused = pool::take_refusal();
+    let has_evicted = object::evict_cached_pages();
+    match ON_REFUSAL.get() {
+        Some(end) if was_refused && !has_evicted => end(),
+        _ => has_evicted,
+    }
 }
 
 /// Runs `attempt` again for as long as cached pages can be evicted to make room.
@@ -18,7 +35,7 @@ pub fn reclaiming<T>(
 ) -> Result<T, OutOfMemory> {
     loop {
         match attempt() {
-            Err(OutOfMemory) if object::evict_cached_pages() => {}
+            Err(OutOfMemory) if make_room() => {}
             result => return result,
         }
     }

@@ -53,8 +53,9 @@ pub const INTERFACES: [Interface; COUNT] = [
         hardware_type: ARPHRD_ETHER,
         // A locally administered one.
         hardware_address: [2, 0, 0, 0, 0, 1],
-        v4: (OWN_V4, 24),
-        v6: (OWN_V6, 64),
+        // A subnet would hold the host's address, and some servers trust their own subnet.
+        v4: (OWN_V4, 32),
+        v6: (OWN_V6, 128),
     },
 ];
 

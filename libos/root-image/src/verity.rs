@@ -55,7 +55,7 @@ struct Slot {
 }
 
 /// A source whose blocks are checked. It keeps the blocks of the tree and of metadata that were used last.
-pub(crate) struct Verified<S> {
+pub struct Verified<S> {
     source: S,
     parameters: Parameters,
     levels: Vec<Range<u64>>,

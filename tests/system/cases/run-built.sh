@@ -60,6 +60,22 @@ build 'debug = true
 host.signals = ["TERM"]' "$waiter"
 waits_for TERM 9 true
 
+# Only the manifest's limit ends a single process. If the host withholds memory, all end.
+hog='tail /dev/zero; echo went on'
+build 'memory = "16M"' "$hog"
+expect_status 0 motte run app
+expect_output 'out of memory: killed process [0-9]*,' 'went on'
+build 'memory = "64G"' "$hog"
+expect_status 125 motte run app
+expect_output 'no more enclave memory'
+
+# A resolver on loopback is the host's only in the host's own file.
+echo 'nameserver 127.0.0.1' >root/etc/resolv.conf
+build '' 'cat /etc/resolv.conf'
+expect_equal "the image's resolver" "$(motte run app)" 'nameserver 127.0.0.1'
+build 'host.files = ["/etc/resolv.conf"]' 'cat /etc/resolv.conf'
+expect_equal "the host's resolver" "$(motte run app --host-file /etc/resolv.conf=root/etc/resolv.conf)" 'nameserver 169.254.1.2'
+
 # One changed byte of the image stops it before the program has seen that block.
 build '' 'cat /etc/motd; echo went on'
 expect_status 0 motte run app

@@ -7,8 +7,8 @@ use linux_raw_sys::general::{
 };
 
 use super::{FIRST_PID, Group, INIT_PID, PROCESSES, Process, State, Thread, find};
+use crate::futex;
 use crate::signal::{Signal, SignalInfo};
-use crate::{futex, unsupported};
 
 /// What `wait` reports.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -88,9 +88,6 @@ impl Process {
     /// Its last thread has ended.
     fn finish(self: &Rc<Self>, status: Status) {
         if self.pid == FIRST_PID {
-            if status != Status::Exited(0) {
-                unsupported::give_hint();
-            }
             crate::start::end(status);
         }
         self.peak_pages();
