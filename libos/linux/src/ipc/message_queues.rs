@@ -127,6 +127,7 @@ pub fn mq_open(call: &mut Call, name: Text, flags: u32, mode: u32, status: u64) 
         call.memory.read_optional::<Status>(status)?,
         read_name(call, name)?,
     );
+    let kept = flags & (OpenFlags::WRITE_ONLY | OpenFlags::READ_WRITE | OpenFlags::NONBLOCK);
     call.free_descriptor()?;
     let (credentials, existing) = (call.credentials(), NAMES.borrow().get(&name).cloned());
     let (inode, queue) = match existing {
@@ -135,7 +136,7 @@ pub fn mq_open(call: &mut Call, name: Text, flags: u32, mode: u32, status: u64) 
         }
         Some(found) => found
             .0
-            .check(&credentials, access_needed(flags))
+            .check(&credentials, access_needed(kept))
             .map(|()| found)?,
         None => {
             ensure(flags.contains(OpenFlags::CREATE), Errno::ENOENT)?;
@@ -170,7 +171,6 @@ pub fn mq_open(call: &mut Call, name: Text, flags: u32, mode: u32, status: u64) 
             new
         }
     };
-    let kept = flags & (OpenFlags::WRITE_ONLY | OpenFlags::READ_WRITE | OpenFlags::NONBLOCK);
     call.install(OpenFile::new(inode, kept, Box::new(QueueFile(queue))), true)
 }
 
