@@ -138,7 +138,7 @@ impl UserContext {
     #[must_use]
     pub fn set_bases(&mut self, bases: SegmentBases) -> bool {
         let old = &mut self.saved().bases;
-        let is_valid = |new: u64, old: u64| new == old || new < 1 << 47;
+        let is_valid = |new: u64, old: u64| new == old || new < (1 << 47) - crate::PAGE;
         let are_valid = is_valid(bases.fs, old.fs) && is_valid(bases.gs, old.gs);
         if are_valid {
             *old = bases;
