@@ -20,7 +20,7 @@ use linux_raw_sys::general::OVERLAYFS_SUPER_MAGIC;
 /// The image's inode numbers lie below this, and the kernel's own above.
 const IMAGE_NUMBERS: u64 = 1 << 39;
 /// As a shell sees it, when `motte run` itself fails.
-const FAILURE: u32 = 125;
+const FAILURE: u32 = 125 << 8;
 
 struct RootDisk;
 
