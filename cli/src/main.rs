@@ -16,6 +16,7 @@ mod run;
 mod self_test;
 mod signature;
 mod status;
+mod tls_server;
 mod verify;
 
 use std::process::ExitCode;

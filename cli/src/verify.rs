@@ -1,25 +1,26 @@
-//! `motte verify`: judges a quote by a policy.
+//! `motte verify`: judges a quote, or a TLS server's, by a policy.
 
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use motte_abi::sgx::ReportData;
-use motte_common::files;
-use motte_common::output;
-use motte_verifier::{Quote, Verdict, digits, verify, verify_any_report_data};
+use motte_common::{files, output, pem};
+use motte_verifier::{Policy, Quote, Verdict, digits, verify, verify_any_report_data};
 
 use crate::quote_file;
+use crate::tls_server::{self, Starttls};
 
 const REJECTED: u8 = 1;
 const UNUSABLE: u8 = 2;
 
 #[derive(clap::Args)]
-#[command(group = clap::ArgGroup::new("freshness").required(true).args(["report_data", "any_report_data"]))]
+#[command(group = clap::ArgGroup::new("freshness").required(true).args(["report_data", "any_report_data", "connect"]))]
 #[command(after_help = "Exit status: 0 if accepted, 1 if rejected, 2 for unusable input.")]
 pub struct Options {
     /// The quote, as sgx_qe_get_quote gives it, or in base64 or hexadecimal
-    quote: PathBuf,
+    #[arg(required_unless_present = "connect", conflicts_with_all = ["connect", "starttls", "save_certificate"])]
+    quote: Option<PathBuf>,
     /// What to accept; `motte policy` writes one
     #[arg(long, value_name = "FILE")]
     policy: PathBuf,
@@ -29,6 +30,15 @@ pub struct Options {
     /// Accept any report data, and so a replayed quote, unless you check that data yourself
     #[arg(long)]
     any_report_data: bool,
+    /// Judge the quote in this TLS server's certificate, in place of a file
+    #[arg(long, value_name = "HOST:PORT")]
+    connect: Option<String>,
+    /// Ask for TLS first, in this protocol
+    #[arg(long, value_name = "PROTOCOL")]
+    starttls: Option<Starttls>,
+    /// Write an accepted server's certificate, for a client to trust in place of an authority
+    #[arg(long, value_name = "FILE")]
+    save_certificate: Option<PathBuf>,
     /// Print the verdict as JSON
     #[arg(long)]
     json: bool,
@@ -51,12 +61,25 @@ impl Options {
 
     fn judge(&self) -> Result<Verdict> {
         let policy = files::read_policy(&self.policy)?;
-        let bytes = quote_file::read(&self.quote)?;
-        let quote = Quote::parse(&bytes).with_context(|| self.quote.display().to_string())?;
+        let Some(path) = &self.quote else {
+            return self.judge_server(&policy);
+        };
+        let bytes = quote_file::read(path)?;
+        let quote = Quote::parse(&bytes).with_context(|| path.display().to_string())?;
         Ok(match &self.report_data {
             Some(data) => verify(&quote, &policy, data),
             None => verify_any_report_data(&quote, &policy),
         })
+    }
+
+    fn judge_server(&self, policy: &Policy) -> Result<Verdict> {
+        let address = self.connect.as_ref().context("name a quote or a server")?;
+        let (verdict, certificate) = tls_server::judge(address, self.starttls, policy)
+            .with_context(|| format!("cannot verify {address}"))?;
+        if let Some((path, certificate)) = self.save_certificate.as_ref().zip(certificate) {
+            files::write(path, pem::certificate_text(&certificate).as_bytes())?;
+        }
+        Ok(verdict)
     }
 }
 

@@ -17,6 +17,7 @@ use crate::{Error, Result, evidence};
 /// TLS libraries take no longer handshake message by default.
 pub const MAX_SIZE: usize = 64 << 10;
 
+const SUBJECT_ALT_NAME: ObjectIdentifier = ObjectIdentifier::new_unwrap("2.5.29.17");
 /// The TCG's DICE tagged evidence.
 const EVIDENCE: ObjectIdentifier = ObjectIdentifier::new_unwrap("2.23.133.5.4.9");
 /// The older form: a bare quote, whose report data is the SHA-256 of the key.
@@ -118,6 +119,8 @@ pub fn verify(certificate: &[u8], policy: &Policy, now: Time) -> Result<Claims> 
 /// The parts of a new certificate. All but the quote are in DER.
 pub struct Template<'a> {
     pub name: &'a [u8],
+    /// GeneralNames, for clients that compare a host's name.
+    pub alternative_names: Option<&'a [u8]>,
     pub key: &'a [u8],
     /// The AlgorithmIdentifier of the self-signature.
     pub algorithm: &'a [u8],
@@ -141,6 +144,17 @@ impl Template<'_> {
 
     fn body<'a>(&'a self, evidence: &'a [u8]) -> der::Result<Body<'a>> {
         let name = AnyRef::from_der(self.name)?;
+        let extension = |id, value| {
+            OctetStringRef::new(value).map(|value| Extension {
+                id,
+                is_critical: false,
+                value,
+            })
+        };
+        let mut extensions = vec![extension(EVIDENCE, evidence)?];
+        if let Some(names) = self.alternative_names {
+            extensions.push(extension(SUBJECT_ALT_NAME, names)?);
+        }
         Ok(Body {
             version: VERSION_3,
             serial_number: AnyRef::from_der(SERIAL_NUMBER)?,
@@ -149,11 +163,7 @@ impl Template<'_> {
             validity: AnyRef::from_der(VALIDITY)?,
             subject: name,
             key: AnyRef::from_der(self.key)?,
-            extensions: Some(vec![Extension {
-                id: EVIDENCE,
-                is_critical: false,
-                value: OctetStringRef::new(evidence)?,
-            }]),
+            extensions: Some(extensions),
         })
     }
 }

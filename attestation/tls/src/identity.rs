@@ -15,7 +15,7 @@ use rustls::pki_types::{PrivateKeyDer, PrivatePkcs8KeyDer};
 use rustls::sign::CertifiedKey;
 
 use crate::certificate::Template;
-use crate::{Error, Result, evidence};
+use crate::{Error, Result, evidence, names};
 
 /// CN=enclave.
 const DEFAULT_NAME: &[u8] = b"\x30\x12\x31\x10\x30\x0e\x06\x03\x55\x04\x03\x0c\x07enclave";
@@ -41,8 +41,14 @@ const ALGORITHMS: [(SignatureScheme, &[u8]); 4] = [
 #[derive(Clone)]
 pub struct Identity(pub(crate) Arc<CertifiedKey>);
 
-fn failure(cause: impl ToString) -> Error {
+pub(crate) fn failure(cause: impl ToString) -> Error {
     Error::Identity(cause.to_string())
+}
+
+fn new_key() -> Result<PrivateKeyDer<'static>> {
+    let key = EcdsaKeyPair::generate_pkcs8(&ECDSA_P256_SHA256_ASN1_SIGNING, &SystemRandom::new());
+    let key = key.map_err(|_| failure("there are no random numbers"))?;
+    Ok(PrivatePkcs8KeyDer::from(key.as_ref().to_vec()).into())
 }
 
 impl Identity {
@@ -51,14 +57,18 @@ impl Identity {
     pub fn generate<E: Display>(
         quote: impl FnOnce(&ReportData) -> core::result::Result<Vec<u8>, E>,
     ) -> Result<Self> {
-        let key =
-            EcdsaKeyPair::generate_pkcs8(&ECDSA_P256_SHA256_ASN1_SIGNING, &SystemRandom::new());
-        let key = key.map_err(|_| failure("there are no random numbers"))?;
-        Self::with_key(
-            &PrivatePkcs8KeyDer::from(key.as_ref()).into(),
-            DEFAULT_NAME,
-            quote,
-        )
+        Self::with_key(&new_key()?, DEFAULT_NAME, quote)
+    }
+
+    /// The same for a server with a TLS library of its own, which needs the key: that is in PKCS #8. The
+    /// certificate is for these DNS names or IP addresses, and a client can take it as its trust anchor.
+    pub fn generate_for_hosts<E: Display>(
+        hosts: &[impl AsRef<str>],
+        quote: impl FnOnce(&ReportData) -> core::result::Result<Vec<u8>, E>,
+    ) -> Result<(Self, Vec<u8>)> {
+        let (hosts, key) = (names::of_hosts(hosts)?, new_key()?);
+        let identity = Self::new(&key, &names::unique()?, Some(&hosts), quote)?;
+        Ok((identity, key.secret_der().into()))
     }
 
     /// Takes a key of RSA with 2,048 to 4,096 bits, P-256, P-384 or Ed25519, and an X.509 name in DER.
@@ -66,6 +76,15 @@ impl Identity {
     pub fn with_key<E: Display>(
         key: &PrivateKeyDer,
         name: &[u8],
+        quote: impl FnOnce(&ReportData) -> core::result::Result<Vec<u8>, E>,
+    ) -> Result<Self> {
+        Self::new(key, name, None, quote)
+    }
+
+    fn new<E: Display>(
+        key: &PrivateKeyDer,
+        name: &[u8],
+        alternative_names: Option<&[u8]>,
         quote: impl FnOnce(&ReportData) -> core::result::Result<Vec<u8>, E>,
     ) -> Result<Self> {
         let key = any_supported_type(key).map_err(failure)?;
@@ -78,6 +97,7 @@ impl Identity {
             parts.ok_or(failure("this kind of key cannot sign it"))?;
         let template = Template {
             name,
+            alternative_names,
             key: &public,
             algorithm,
             quote: &quote(&evidence::report_data(&public)).map_err(failure)?,

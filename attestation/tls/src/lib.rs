@@ -21,6 +21,8 @@ pub mod evidence;
 #[cfg(feature = "rustls")]
 mod identity;
 #[cfg(feature = "rustls")]
+mod names;
+#[cfg(feature = "rustls")]
 mod stream;
 #[cfg(feature = "rustls")]
 mod transport;

@@ -101,9 +101,13 @@ impl<T: Transport> Stream<T> {
 
     /// Succeeds if the other end is an enclave that `policy` accepts.
     pub fn verify_peer(&self, policy: &Policy, now: Time) -> Result<Claims> {
+        certificate::verify(self.peer_certificate()?, policy, now)
+    }
+
+    /// In DER. The other end has proved that it holds the key.
+    pub fn peer_certificate(&self) -> Result<&[u8]> {
         let first = self.state().peer_certificates().and_then(<[_]>::first);
-        let first = first.ok_or(Error::certificate("the other end has shown none"))?;
-        certificate::verify(first, policy, now)
+        Ok(first.ok_or(Error::certificate("the other end has shown none"))?)
     }
 
     /// Tells the other end that nothing was cut off. Receiving can go on.

@@ -197,6 +197,7 @@ fn the_evidence_has_the_bytes_of_interoperable_ra_tls() {
     const EMPTY: &[u8] = b"\x30\x00";
     let template = Template {
         name: EMPTY,
+        alternative_names: None,
         key: EMPTY,
         algorithm: EMPTY,
         quote: b"quote",

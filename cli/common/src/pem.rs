@@ -80,6 +80,14 @@ pub fn read_certificates(path: &Path) -> Result<Vec<u8>> {
 }
 
 pub fn public_key_text(key: &PublicKey) -> String {
-    let block = Pem::new(PUBLIC_KEY_LABEL, [PUBLIC_KEY_PREFIX, key].concat());
-    pem::encode_config(&block, EncodeConfig::new().set_line_ending(LineEnding::LF))
+    text(PUBLIC_KEY_LABEL, &[PUBLIC_KEY_PREFIX, key].concat())
+}
+
+pub fn certificate_text(der: &[u8]) -> String {
+    text("CERTIFICATE", der)
+}
+
+fn text(label: &str, der: &[u8]) -> String {
+    let config = EncodeConfig::new().set_line_ending(LineEnding::LF);
+    pem::encode_config(&Pem::new(label, der), config)
 }
