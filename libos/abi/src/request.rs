@@ -69,6 +69,9 @@ crate::numbered! {
         CountFreeBlocks,
         /// Secures room for blocks, which are named as for `WriteBlocks`.
         AllocateBlocks,
+
+        /// Gives the quote of the report that the data holds.
+        Quote,
     }
 }
 

@@ -13,6 +13,7 @@ mod channel;
 mod completions;
 pub mod disk;
 pub mod files;
+pub mod quote;
 pub mod startup;
 mod submissions;
 

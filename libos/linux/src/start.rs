@@ -75,6 +75,7 @@ fn fail(program: &[u8], error: Errno) -> ! {
 
 fn start_first_process(startup: Startup, root: Rc<Inode>) -> Result {
     let credentials = Rc::new(credentials(&startup));
+    fs::attestation::mount(&root, &credentials)?;
     let Startup {
         header,
         ports,

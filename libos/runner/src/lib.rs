@@ -15,6 +15,7 @@ mod mailbox;
 mod options;
 pub mod process;
 mod publish;
+pub mod quotes;
 mod reactor;
 mod runner;
 mod stdio;

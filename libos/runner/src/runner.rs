@@ -143,6 +143,9 @@ impl Runner {
             Some(Request::ReadLink) => {
                 self.with_transfer(|files, transfer| files.read_link(first, transfer))
             }
+            Some(Request::Quote) => {
+                self.with_transfer(|_, transfer| crate::quotes::serve(transfer))
+            }
             Some(request) => return Outcome::Unserved(request),
             None => Err(Errno::NOSYS.into()),
         };

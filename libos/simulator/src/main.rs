@@ -53,6 +53,7 @@ fn run(options: &Options) -> Result<Infallible> {
     // The simulation has its own memory, and no other vCPU to interrupt.
     let host = move |words| process.serve(&vcpu, words, |_, _| Ok(()));
     libos_core::simulate(manifest, process.runner.buffer().words(), host);
+    libos_runner::quotes::simulate();
     process.attach();
     libos_linux::run_vcpu()
 }

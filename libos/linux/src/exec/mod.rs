@@ -202,6 +202,7 @@ impl Image {
         thread.signals.alternate_stack.take();
         thread.task.needs_attention.set(true);
         *context = UserContext::new(self.rip, self.rsp);
+        process.report_inputs.exec();
         process.has_executed.set(true);
         process.queue.wake(Events::all());
     }

@@ -1,5 +1,6 @@
 //! The tree that processes see, and the kinds of file that need to know about processes.
 
+pub mod attestation;
 mod devices;
 #[cfg(feature = "host-files")]
 pub mod host;

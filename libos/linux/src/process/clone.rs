@@ -109,6 +109,7 @@ fn new_process(call: &Call, arguments: &CloneArguments, pid: Pid) -> Result<Rc<P
         exit_signal: arguments.exit_signal.into(),
         has_no_new_privileges: parent.has_no_new_privileges.clone(),
         is_dumpable: parent.is_dumpable.clone(),
+        report_inputs: parent.report_inputs.fork(),
         ..Process::new(
             pid,
             parent_pid,

@@ -105,6 +105,7 @@ impl Process {
         }
         self.give_away_children();
         if let Some(parent) = self.parent() {
+            self.report_inputs.exit(&parent.report_inputs);
             hang_up_if_orphaned(&self.group(), &parent.group());
         }
         self.report(status);

@@ -31,6 +31,7 @@ pub use memory_pressure::out_of_memory;
 pub use thread::{Thread, current, find_thread};
 
 use crate::exec::Executable;
+use crate::fs::attestation::ReportInputs;
 use crate::ipc::semaphores::Adjustments;
 use crate::signal::{ProcessSignals, Signal};
 use crate::timer::ProcessTimers;
@@ -150,6 +151,7 @@ pub struct Process {
     pub is_dumpable: Cell<bool>,
     /// MCL_FUTURE.
     pub locks_new_areas: Cell<bool>,
+    pub report_inputs: ReportInputs,
     /// Woken when it executes a program, or it or one of its threads ends.
     pub queue: WaitQueue,
     /// Woken for each new report.
@@ -193,6 +195,7 @@ impl Process {
             has_no_new_privileges: Cell::new(false),
             is_dumpable: Cell::new(true),
             locks_new_areas: Cell::new(false),
+            report_inputs: ReportInputs::default(),
             queue: WaitQueue::new(),
             children_queue: WaitQueue::new(),
         }
