@@ -62,7 +62,7 @@ extern "C" fn handle(signal: c_int, _info: *mut libc::siginfo_t, context: *mut c
             if is_in_ring_3 && ENTERS_AGAIN.load(Relaxed) {
                 // SAFETY: the interrupted entry does not go on.
                 let [request, ..] = unsafe { target.entry.exchange([0; 4]) };
-                if request == Request::Panic.number().into() {
+                if request == u64::from(Request::Panic.number()) {
                     end("ring 0 has started on a process's page table");
                 }
             }

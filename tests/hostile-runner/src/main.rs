@@ -1,12 +1,16 @@
 //! `motte run` with one vCPU, by a host that misuses one of the things that it may choose. It prints what
 //! came of that on stderr. The enclave is a debug one, which lets it see that its attack has landed.
+//!
+//! `hostile-runner fuzz` tells the lies of the fuzzers instead.
 
+mod fuzz;
 mod interrupts;
 
 use std::arch::asm;
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
+use std::process::ExitCode;
 use std::sync::OnceLock;
 
 use anyhow::Result;
@@ -111,7 +115,11 @@ fn secrets_in_registers() -> usize {
         .count()
 }
 
-fn main() -> Result<()> {
+fn main() -> Result<ExitCode> {
+    let mut words = std::env::args_os().skip(1).peekable();
+    if words.peek().is_some_and(|first| first == "fuzz") {
+        return fuzz::Arguments::parse_from(words).conduct();
+    }
     let Arguments {
         attack,
         kernel,
