@@ -146,6 +146,10 @@ pub fn mount(application: &Application, files: Vec<Vec<u8>>) -> Result<Rc<Inode>
     {
         fs::redirect_name_servers(&root, &superuser);
     }
+    #[cfg(feature = "volumes")]
+    for (index, volume) in application.volumes.iter().enumerate() {
+        fs::volume::mount(&root, index, volume.path.as_bytes())?;
+    }
     fs::make_directories(&root, application.directory.as_bytes())?;
     Ok(root)
 }

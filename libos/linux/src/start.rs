@@ -172,6 +172,8 @@ pub fn passes_stream(number: u32) -> bool {
 /// The enclave ends, with the first process's status.
 pub fn end(status: Status) -> ! {
     fs::streams::drain();
+    #[cfg(feature = "volumes")]
+    fs::volume::unmount_all();
     #[cfg(feature = "application")]
     if application::get().is_some_and(|application| !application.host.exit_status) {
         libos_host::exit(0);

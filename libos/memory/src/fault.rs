@@ -17,7 +17,7 @@ const STACK_GAP: u64 = 256 * PAGE;
 pub enum Fault {
     Unmapped,
     Forbidden,
-    /// Past the end of its file, or the file cannot be read.
+    /// Past the end of its file, or the file cannot be read, or its volume is full.
     Unreadable,
     OutOfMemory,
 }
@@ -59,6 +59,9 @@ impl AddressSpace {
         let (frame, rights) = match (self.table.lookup(page), &area.mapping) {
             // The TLB was behind, or another thread was first.
             (Some(old), _) if old.rights.contains(access.needs()) => return Ok(()),
+            (Some(_), Some(mapping)) if mapping.is_shared && mapping.object.is_stored() => {
+                (Self::object_page(area, mapping, page, is_write)?, rights)
+            }
             // The two references are the entry and `old`.
             (Some(old), _) if area.is_shared() || old.frame.references() == 2 => {
                 (old.frame, rights)
@@ -67,7 +70,7 @@ impl AddressSpace {
             (None, None) if is_write => (frames::zeroed()?, rights),
             (None, None) => (frames::zeros()?.clone(), read_only),
             (None, Some(mapping)) => {
-                let frame = Self::object_page(area, mapping, page)?;
+                let frame = Self::object_page(area, mapping, page, is_write)?;
                 match (mapping.is_shared, is_write) {
                     (true, _) if is_write || area.on_write().is_none() => (frame, rights),
                     (false, true) => (copy_of(&frame)?, rights),
@@ -89,14 +92,21 @@ impl AddressSpace {
         Ok(())
     }
 
-    fn object_page(area: &Area, mapping: &Mapping, page: u64) -> Result<Frame, Fault> {
+    fn object_page(
+        area: &Area,
+        mapping: &Mapping,
+        page: u64,
+        is_write: bool,
+    ) -> Result<Frame, Fault> {
         let index = area.page_index(page);
         if index >= mapping.object.size().div_ceil(PAGE) {
             return Err(Fault::Unreadable);
         }
+        // A stored page faults again when it is written, since its mappings have `on_write`.
+        let may_write = mapping.may_write() && (is_write || !mapping.object.is_stored());
         mapping
             .object
-            .page(index, mapping.may_write())
+            .page(index, may_write)
             .map_err(|error| match error {
                 Errno::ENOMEM => Fault::OutOfMemory,
                 _ => Fault::Unreadable,

@@ -26,7 +26,7 @@ pub use area::{Area, AreaFlags, Mapping};
 pub use buffer::{Buffer, IoVec};
 pub use byte_queue::ByteQueue;
 pub use fault::Fault;
-pub use object::{Backing, MemoryObject, evictable_pages};
+pub use object::{Backing, MemoryObject, Occasion, Storage, evictable_pages, set_write_back};
 pub use remap::Destination;
 pub use space::{AddressSpace, Layout, MAX_AREAS, MIN_ADDRESS, Placement};
 

@@ -1,5 +1,7 @@
 //! The pages of a file or of shared memory.
 
+mod stored;
+
 use alloc::boxed::Box;
 use alloc::collections::{BTreeMap, VecDeque};
 use alloc::rc::{Rc, Weak};
@@ -10,10 +12,15 @@ use core::ops::Range;
 use libos_core::{Frame, PAGE, PAGE_SIZE, kernel_local};
 use libos_task::{Errno, Result, ensure};
 
+pub use stored::{Occasion, Storage, set_write_back};
+
 use crate::{AddressSpace, Buffer, frames};
+use stored::Stored;
 
 /// The pages that are read together, at first and at most.
 const CLUSTER: Range<u64> = 8..64;
+/// The least for a volume, where each page must be decrypted.
+const STORED_CLUSTER: u64 = 2;
 const EVICTION_BATCH: usize = 256;
 
 /// Where an object's first content comes from.
@@ -40,6 +47,7 @@ pub struct MemoryObject {
     pages: RefCell<BTreeMap<u64, Page>>,
     size: Cell<u64>,
     backing: Option<Box<dyn Backing>>,
+    stored: Option<Box<Stored>>,
     /// How much of the backing no truncation has cut off.
     backed_size: Cell<u64>,
     /// What was last read from the backing.
@@ -90,7 +98,7 @@ fn make_room_in_list() -> Result {
     Ok(frames::reserve(0)?)
 }
 
-/// Frees some clean pages that no process maps. Returns false if there are none.
+/// Frees some clean pages that no process maps, or makes some. Returns false if it can do neither.
 #[cold]
 pub(crate) fn evict_cached_pages() -> bool {
     let (mut cached, mut evicted) = (CACHED.borrow_mut(), 0);
@@ -104,7 +112,7 @@ pub(crate) fn evict_cached_pages() -> bool {
             pages.retain(|_, page| {
                 let is_evicted = page.is_evictable();
                 evicted += usize::from(is_evicted);
-                has_clean_pages |= page.is_clean && !is_evicted;
+                has_clean_pages |= (page.is_clean || object.is_stored()) && !is_evicted;
                 !is_evicted
             });
         }
@@ -116,7 +124,9 @@ pub(crate) fn evict_cached_pages() -> bool {
             break;
         }
     }
-    evicted > 0
+    drop(cached);
+    let is_short = cfg!(feature = "volumes") && evicted < EVICTION_BATCH;
+    (is_short && stored::make_pages_evictable(evicted == 0)) || evicted > 0
 }
 
 impl MemoryObject {
@@ -159,6 +169,9 @@ impl MemoryObject {
 
     /// How many pages it has or could read, as opposed to holes.
     pub fn allocated_pages(&self) -> u64 {
+        if let Some(stored) = self.stored() {
+            return self.allocated_stored_pages(stored);
+        }
         (self.pages.borrow().len() as u64).max(self.backed_size.get().div_ceil(PAGE))
     }
 
@@ -175,17 +188,28 @@ impl MemoryObject {
         index < self.backed_size.get().div_ceil(PAGE)
     }
 
+    fn list(self: &Rc<Self>) {
+        if !self.is_listed.replace(true) {
+            CACHED.borrow_mut().push_back(Rc::downgrade(self));
+        }
+    }
+
     /// Reads a missing page and some after it, more of them if the reads are sequential.
     #[cold]
     fn load(self: &Rc<Self>, index: u64) -> Result<Frame> {
         let (last, last_count) = self.last_cluster.get();
         let backing = self.backing.as_ref().expect("it has a backed size");
+        let least = if self.is_stored() {
+            STORED_CLUSTER
+        } else {
+            CLUSTER.start
+        };
         let wanted = if !backing.reads_ahead() {
             1
         } else if index == last + last_count {
-            (2 * last_count).clamp(CLUSTER.start, CLUSTER.end)
+            (2 * last_count).clamp(least, CLUSTER.end)
         } else {
-            CLUSTER.start
+            least
         };
         let next = self
             .pages
@@ -200,16 +224,20 @@ impl MemoryObject {
         let mut loaded = Vec::with_capacity(count as usize);
         loaded.push(frames::recycled()?);
         loaded.extend((1..count).map_while(|_| frames::recycled().ok()));
-        backing.read(index * PAGE, &loaded)?;
+        let mut result = backing.read(index * PAGE, &loaded);
+        // A damaged page must not take its neighbours with it.
+        if self.is_stored() && result.is_err() && loaded.len() > 1 {
+            loaded.truncate(1);
+            result = backing.read(index * PAGE, &loaded);
+        }
+        result?;
         let valid = self.backed_size.get() - (index + loaded.len() as u64 - 1) * PAGE;
         loaded[loaded.len() - 1]
             .bytes()
             .skip(valid.min(PAGE) as usize)
             .zero();
         self.last_cluster.set((index, loaded.len() as u64));
-        if !self.is_listed.replace(true) {
-            CACHED.borrow_mut().push_back(Rc::downgrade(self));
-        }
+        self.list();
         let first = loaded[0].clone();
         let pages = loaded.into_iter().map(|frame| Page {
             frame,
@@ -233,8 +261,11 @@ impl MemoryObject {
         }
     }
 
-    /// Fills a hole. With `may_write` the page is never evicted from now on.
+    /// Fills a hole. With `may_write` the page is not evicted until it has been written back.
     pub(crate) fn page(self: &Rc<Self>, index: u64, may_write: bool) -> Result<Frame> {
+        if let Some(stored) = self.stored() {
+            return self.stored_page(stored, index, may_write);
+        }
         let frame = match self.page_to_read(index)? {
             Some(frame) if !may_write || self.backing.is_none() => return Ok(frame),
             Some(frame) => frame,
@@ -280,6 +311,15 @@ impl MemoryObject {
     pub fn write(self: &Rc<Self>, mut offset: u64, buffer: &mut Buffer) -> Result {
         while buffer.remaining() > 0 {
             ensure(offset < Self::MAX_SIZE, Errno::EFBIG)?;
+            if let Some(stored) = self.stored()
+                && offset.is_multiple_of(PAGE)
+                && buffer.remaining() >= PAGE_SIZE
+                && !self.is_cached(offset / PAGE)
+            {
+                offset += self.overwrite_page(stored, offset / PAGE, buffer)? as u64;
+                self.size.update(|size| size.max(offset));
+                continue;
+            }
             let frame = self.page(offset / PAGE, true).map_err(no_space)?;
             let room = frame
                 .bytes()
@@ -298,9 +338,12 @@ impl MemoryObject {
         Ok(())
     }
 
-    /// Makes sure that writing to `range` will need no memory.
+    /// Makes sure that writing to `range` will need no memory, or no room on its volume.
     pub fn allocate(self: &Rc<Self>, range: Range<u64>) -> Result {
         let indexes = range.start / PAGE..range.end.div_ceil(PAGE);
+        if let Some(stored) = self.stored() {
+            return stored.storage.allocate(indexes);
+        }
         let missing = (indexes.end - indexes.start) as usize
             - self.pages.borrow().range(indexes.clone()).count();
         // The pages' entries take memory too.
@@ -340,6 +383,9 @@ impl MemoryObject {
     }
 
     pub fn resize(self: &Rc<Self>, size: u64) -> Result {
+        if let Some(stored) = self.stored() {
+            return self.resize_stored(stored, size);
+        }
         let kept = size.min(self.size());
         if size < self.size() || self.is_mapped_writable() {
             self.zero(kept..kept.next_multiple_of(PAGE))?;
@@ -354,6 +400,9 @@ impl MemoryObject {
 
     /// Makes `range` read as zeros, and frees what it can.
     pub fn punch_hole(self: &Rc<Self>, range: Range<u64>) -> Result {
+        if let Some(stored) = self.stored() {
+            return self.punch_stored(stored, range);
+        }
         let end = range.end.min(self.size().next_multiple_of(PAGE));
         let mut offset = range.start.min(end);
         // A hole in the backed part would show the backing.
@@ -371,20 +420,38 @@ impl MemoryObject {
 
     /// The first offset from `offset` on that has data, or that has none. The end counts as a hole.
     pub fn seek(&self, offset: u64, for_data: bool) -> Option<u64> {
-        let (pages, mut index) = (self.pages.borrow(), offset / PAGE);
-        if !for_data {
-            index = index.max(self.backed_size.get().div_ceil(PAGE));
-            index += pages
-                .range(index..)
-                .zip(index..)
-                .take_while(|((found, _), next)| *found == next)
-                .count() as u64;
-        } else if !self.is_backed(index) {
-            index = *pages.range(index..).next()?.0;
-        }
+        let index = match self.stored() {
+            _ if offset >= self.size() => return None,
+            // What cannot be searched counts as data.
+            Some(stored) => {
+                (stored.storage.seek(offset / PAGE, for_data)).unwrap_or(Some(if for_data {
+                    0
+                } else {
+                    self.size().div_ceil(PAGE)
+                }))?
+            }
+            None => self.seek_in_memory(offset / PAGE, for_data)?,
+        };
         let found = (index * PAGE).max(offset);
-        (offset < self.size() && (!for_data || found < self.size()))
-            .then_some(found.min(self.size()))
+        (!for_data || found < self.size()).then_some(found.min(self.size()))
+    }
+
+    fn seek_in_memory(&self, index: u64, for_data: bool) -> Option<u64> {
+        let pages = self.pages.borrow();
+        if !for_data {
+            let first = index.max(self.backed_size.get().div_ceil(PAGE));
+            let following = pages.range(first..).zip(first..);
+            Some(
+                first
+                    + following
+                        .take_while(|((found, _), next)| *found == next)
+                        .count() as u64,
+            )
+        } else if self.is_backed(index) {
+            Some(index)
+        } else {
+            Some(*pages.range(index..).next()?.0)
+        }
     }
 }
 

@@ -112,7 +112,11 @@ impl Inode {
         let mut attributes = self.attributes.borrow_mut();
         attributes.changed = Time::now();
         change(&mut attributes);
-        self.is_modified.set(true);
+        drop(attributes);
+        match self.file_system.store() {
+            Some(store) => store.note_change(self),
+            None => self.is_modified.set(true),
+        }
     }
 
     pub fn touch_modified(&self) {
@@ -131,11 +135,29 @@ impl Inode {
     /// For a write by anyone but root.
     pub fn drop_privileged_bits(&self) {
         let mut attributes = self.attributes.borrow_mut();
-        attributes.mode &= !attributes.privileged_bits();
+        let dropped = attributes.mode & attributes.privileged_bits();
+        attributes.mode &= !dropped;
+        drop(attributes);
+        if dropped != 0 {
+            // If this fails, so does writing the file's pages back.
+            let _ = self.with_store(|store| store.set_attributes(self, &self.attributes()));
+        }
     }
 
-    fn set_attributes(&self, change: impl FnOnce(&mut Attributes)) -> Result {
+    /// For a device file that has just been made.
+    pub fn set_device(&self, device: u64) -> Result {
+        self.attributes.borrow_mut().device = device;
+        self.with_store(|store| store.set_attributes(self, &self.attributes()))
+    }
+
+    fn set_attributes(&self, change: impl Fn(&mut Attributes)) -> Result {
         ensure(self.file_system.has_attributes, Errno::EPERM)?;
+        self.with_store(|store| {
+            let mut attributes = self.attributes();
+            attributes.changed = Time::now();
+            change(&mut attributes);
+            store.set_attributes(self, &attributes)
+        })?;
         self.change(change);
         self.notify(IN_ATTRIB);
         Ok(())

@@ -98,9 +98,9 @@ impl Directory {
         (self.source.as_deref()? as &dyn Any).downcast_ref()
     }
 
-    fn remove(&self, name: &[u8]) {
+    fn remove(&self, name: &[u8], is_stored: bool) {
         let mut entries = self.entries.borrow_mut();
-        let removed = match entries.get(name).is_some_and(Entry::is_in_source) {
+        let removed = match !is_stored && entries.get(name).is_some_and(Entry::is_in_source) {
             true => entries.insert(name.into(), Entry::Whiteout),
             false => entries.remove(name),
         };
@@ -187,16 +187,35 @@ impl Inode {
             .borrow()
             .get(&name)
             .is_some_and(Entry::is_in_source);
-        let replaced = directory
-            .entries
-            .borrow_mut()
-            .insert(name, Entry::Present(inode.clone(), hides));
+        let entry = if self.is_stored() && inode.is_on_file_system_of(self) {
+            NEWLY_CACHED.update(|count| count + 1);
+            Entry::Cached(inode.clone())
+        } else {
+            Entry::Present(inode.clone(), hides)
+        };
+        let replaced = directory.entries.borrow_mut().insert(name, entry);
         drop(replaced);
     }
 
     /// Takes a name out of this directory, with no check.
     pub fn detach(&self, name: &[u8]) {
-        self.directory().expect("it is a directory").remove(name);
+        self.directory()
+            .expect("it is a directory")
+            .remove(name, self.is_stored());
+    }
+
+    #[inline(always)]
+    fn is_stored(&self) -> bool {
+        self.file_system.store().is_some()
+    }
+
+    /// Whether it is a stored inode whose place is another. Two cached names would keep each other.
+    fn has_other_place(&self, parent: &Self, name: &Name) -> bool {
+        self.is_stored()
+            && self.place.borrow().as_ref().is_some_and(|place| {
+                (!core::ptr::eq(place.0.as_ptr(), parent) || place.1 != *name)
+                    && self.extras.get().is_none()
+            })
     }
 
     /// Whether its directory still has it under its name.
@@ -239,13 +258,15 @@ impl Inode {
             return true;
         };
         let mut entries = directory.entries.borrow_mut();
-        if levels > 0 && directory.source.is_some() {
+        // A volume may be mounted below a directory that has no source.
+        if levels > 0 && (directory.source.is_some() || cfg!(feature = "volumes")) {
             directory.missing.set(0);
-            entries.retain(|_, entry| {
+            entries.retain(|name, entry| {
                 let is_empty = entry
                     .inode()
                     .is_none_or(|inode| inode.prune_levels(levels - 1));
                 match entry {
+                    Entry::Cached(inode) if is_empty && inode.has_other_place(self, name) => false,
                     Entry::Cached(inode) => {
                         !is_empty
                             || Rc::strong_count(inode) > 1

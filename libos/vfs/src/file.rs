@@ -24,6 +24,7 @@ bitflags::bitflags! {
         const APPEND = general::O_APPEND;
         const NONBLOCK = general::O_NONBLOCK;
         const SYNC = general::O_SYNC;
+        const DATA_SYNC = general::O_DSYNC;
         const ASYNC = general::FASYNC;
         const DIRECT = general::O_DIRECT;
         const LARGE_FILE = general::O_LARGEFILE;

@@ -17,7 +17,7 @@ use crate::inotify::Watches;
 use crate::locks::Locks;
 use crate::pipe::Pipe;
 use crate::xattr::ExtendedAttributes;
-use crate::{Attributes, Directory, Name};
+use crate::{Attributes, Directory, Name, Store};
 
 pub struct FileSystem {
     pub name: &'static str,
@@ -28,6 +28,7 @@ pub struct FileSystem {
     pub has_names: bool,
     pub has_attributes: bool,
     last_number: Cell<u64>,
+    pub(crate) store: Cell<Option<&'static dyn Store>>,
 }
 
 impl FileSystem {
@@ -45,6 +46,7 @@ impl FileSystem {
             has_names: true,
             has_attributes: true,
             last_number,
+            store: Cell::new(None),
         }
     }
 
@@ -275,6 +277,9 @@ impl Drop for Inode {
     fn drop(&mut self) {
         if let Some(extras) = self.extras.get() {
             extras.watches.inode_deleted();
+        }
+        if let Some(store) = self.file_system.store() {
+            store.forget(self);
         }
     }
 }

@@ -2,7 +2,8 @@
 //!
 //! There is one kind of file system: a tree of [`Inode`]s in memory, as in tmpfs. A directory may have a
 //! [`DirectorySource`] and a file a backing, from which they are filled as they are first used. Changes
-//! stay in memory and hide the source, so the same tree is the cache of the source and its overlay.
+//! stay in memory and hide the source, so the same tree is the cache of the source and its overlay. Only
+//! a file system with a [`Store`] keeps its changes.
 //!
 //! An [`OpenFile`] is what a descriptor refers to. Its [`File`] never waits: it fails with EAGAIN, and
 //! names the queue on which its caller can.
@@ -28,6 +29,7 @@ mod names;
 mod path;
 pub mod pipe;
 mod regular;
+mod store;
 mod xattr;
 
 pub use attributes::{Attributes, Permission, Time};
@@ -42,3 +44,4 @@ pub use listing::DirectoryFile;
 pub use names::Rename;
 pub use path::{Found, Leaf, MAX_NAME, MAX_PATH, Resolver};
 pub use regular::RegularFile;
+pub use store::{Durability, Store};

@@ -96,15 +96,14 @@ impl Inode {
             }
         }
         let links = 1 + u32::from(kind == Kind::Directory);
-        Ok(Self::new(
-            &self.file_system,
-            kind,
-            content,
-            Attributes {
-                links,
-                ..Attributes::new(mode, credentials.user.file_system, gid)
-            },
-        ))
+        let attributes = Attributes {
+            links,
+            ..Attributes::new(mode, credentials.user.file_system, gid)
+        };
+        match self.file_system.store() {
+            Some(store) => store.create(kind, content, attributes),
+            None => Ok(Self::new(&self.file_system, kind, content, attributes)),
+        }
     }
 }
 
@@ -151,7 +150,9 @@ impl Leaf {
         ensure(
             !matches!(inode.content, Content::Device) || credentials.is_capable(CAP_MKNOD),
             Errno::EPERM,
-        )?;
+        )
+        .and_then(|()| inode.with_store(|store| store.link(self, &inode)))
+        .inspect_err(|_| inode.attributes.borrow_mut().links = 0)?;
         self.add(&inode, IN_CREATE, 0);
         Ok(inode)
     }
@@ -162,10 +163,12 @@ impl Leaf {
         self.parent.check_changeable(credentials)?;
         ensure(!inode.is_directory(), Errno::EPERM)?;
         ensure(
-            inode.may_link.take() || inode.attributes().links > 0,
+            inode.may_link.get() || inode.attributes().links > 0,
             Errno::ENOENT,
         )?;
         ensure(inode.attributes().links < i32::MAX as u32, Errno::EMLINK)?;
+        inode.with_store(|store| store.link(self, inode))?;
+        inode.may_link.set(false);
         inode.add_links(1);
         inode.notify_self(IN_ATTRIB);
         self.add(inode, IN_CREATE, 0);
@@ -185,6 +188,10 @@ impl Leaf {
         )?;
         self.parent.check_removal(&inode, credentials)?;
         ensure(!inode.is_directory(), Errno::EISDIR)?;
+        self.parent.with_store(|store| {
+            ensure(inode.is_on_file_system_of(&self.parent), Errno::EBUSY)?;
+            store.unlink(self)
+        })?;
         inode.lose_link();
         self.remove(&inode, IN_DELETE, 0);
         Ok(())
@@ -202,6 +209,7 @@ impl Leaf {
         let directory = inode.directory()?;
         ensure(inode.is_on_file_system_of(&self.parent), Errno::EBUSY)?;
         directory.check_empty()?;
+        inode.with_store(|store| store.unlink(self))?;
         inode.lose_link();
         self.remove(&inode, IN_DELETE, 0);
         Ok(())
@@ -270,6 +278,7 @@ impl Leaf {
             }
         }
 
+        inode.with_store(|store| store.rename(self, &inode, to, how == Rename::Exchange))?;
         let cookie = new_cookie();
         self.remove(&inode, IN_MOVED_FROM, cookie);
         to.add(&inode, IN_MOVED_TO, cookie);

@@ -1,4 +1,4 @@
-//! Extended attributes. Only the `user.` and `trusted.` ones exist, and none comes from a source.
+//! Extended attributes. Only the `user.` and `trusted.` ones exist, and only a store has any at first.
 
 use alloc::collections::BTreeMap;
 use alloc::vec::Vec;
@@ -41,27 +41,33 @@ impl Inode {
 
     pub fn xattr(&self, credentials: &Credentials, name: &[u8]) -> Result<Vec<u8>> {
         self.check_xattr(credentials, name, Permission::READ)?;
-        self.extras
-            .get()
-            .and_then(|extras| extras.extended_attributes.borrow().get(name).cloned())
-            .ok_or(Errno::ENODATA)
+        self.find_xattr(name)?.ok_or(Errno::ENODATA)
+    }
+
+    fn find_xattr(&self, name: &[u8]) -> Result<Option<Vec<u8>>> {
+        match self.file_system.store() {
+            Some(store) => store.xattr(self, name),
+            None => Ok((self.extras.get())
+                .and_then(|extras| extras.extended_attributes.borrow().get(name).cloned())),
+        }
+    }
+
+    fn list_xattrs(&self, visit: &mut dyn FnMut(&[u8])) -> Result {
+        if let Some(extras) = self.extras.get() {
+            (extras.extended_attributes.borrow().keys()).for_each(|name| visit(name));
+        }
+        self.with_store(|store| store.list_xattrs(self, visit))
     }
 
     /// Each ends in a zero.
-    pub fn xattr_names(&self, credentials: &Credentials) -> Vec<u8> {
-        let Some(all) = self
-            .extras
-            .get()
-            .map(|extras| extras.extended_attributes.borrow())
-        else {
-            return Vec::new();
-        };
-        let visible = all
-            .keys()
-            .filter(|name| credentials.is_capable(CAP_SYS_ADMIN) || name.starts_with(b"user."));
-        visible
-            .flat_map(|name| name.iter().copied().chain([0]))
-            .collect()
+    pub fn xattr_names(&self, credentials: &Credentials) -> Result<Vec<u8>> {
+        let mut names = Vec::new();
+        self.list_xattrs(&mut |name| {
+            if credentials.is_capable(CAP_SYS_ADMIN) || name.starts_with(b"user.") {
+                names.extend(name.iter().chain([&0]));
+            }
+        })?;
+        Ok(names)
     }
 
     /// Without a value, removes it.
@@ -73,24 +79,28 @@ impl Inode {
         flags: u32,
     ) -> Result {
         self.check_xattr(credentials, &name, Permission::WRITE)?;
-        let mut all = self.extras().extended_attributes.borrow_mut();
-        match all.contains_key(&name) {
+        let (mut exists, mut listed) = (false, name.len() + 1);
+        self.list_xattrs(&mut |other| {
+            exists |= other == name;
+            listed += other.len() + 1;
+        })?;
+        match exists {
             true => ensure(flags & XATTR_CREATE == 0, Errno::EEXIST)?,
             false => ensure(
                 flags & XATTR_REPLACE == 0 && value.is_some(),
                 Errno::ENODATA,
             )?,
         }
-        let listed: usize = all.keys().chain([&name]).map(|name| name.len() + 1).sum();
         ensure(
-            listed <= XATTR_LIST_MAX as usize / 2 || all.contains_key(&name),
+            listed <= XATTR_LIST_MAX as usize / 2 || exists,
             Errno::ENOSPC,
         )?;
-        match value {
-            Some(value) => all.insert(name, value),
-            None => all.remove(&name),
-        };
-        drop(all);
+        let all = || self.extras().extended_attributes.borrow_mut();
+        match (self.file_system.store(), value) {
+            (Some(store), value) => store.set_xattr(self, &name, value.as_deref())?,
+            (None, Some(value)) => _ = all().insert(name, value),
+            (None, None) => _ = all().remove(&name),
+        }
         self.change(|_| {});
         self.notify(IN_ATTRIB);
         Ok(())

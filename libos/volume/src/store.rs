@@ -43,8 +43,6 @@ pub struct Store {
     is_new: bool,
     /// The blocks that callers have been promised.
     reserved: u64,
-    /// The host has refused the last growth.
-    is_host_full: bool,
 }
 
 fn hash_of(root: &Pointer) -> [u8; 32] {

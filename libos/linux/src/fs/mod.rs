@@ -12,6 +12,8 @@ mod proc;
 pub mod signalfd;
 pub mod streams;
 pub mod timerfd;
+#[cfg(feature = "volumes")]
+pub mod volume;
 
 use alloc::boxed::Box;
 use alloc::rc::Rc;
@@ -115,7 +117,12 @@ fn sys() -> Rc<Inode> {
 }
 
 /// The mount points, for `/proc/mounts`.
-const MOUNTS: [&str; 6] = ["/", "/proc", "/sys", "/dev", "/dev/pts", "/dev/shm"];
+fn mount_points() -> impl Iterator<Item = &'static str> {
+    let points = ["/", "/proc", "/sys", "/dev", "/dev/pts", "/dev/shm"].into_iter();
+    #[cfg(feature = "volumes")]
+    let points = points.chain(volume::paths());
+    points
+}
 
 /// Makes `root` the root, with the kernel's own file systems in it.
 pub fn mount_all(root: Rc<Inode>) -> Rc<Inode> {

@@ -5,7 +5,7 @@ use alloc::vec::Vec;
 
 use libos_memory::{Buffer, IoVec};
 use libos_task::{Errno, Events, Result, ensure};
-use libos_vfs::{Kind, OpenFile, OpenFlags, Seeking};
+use libos_vfs::{Durability, Kind, OpenFile, OpenFlags, Seeking};
 use linux_raw_sys::general::{
     CAP_FSETID, RLIMIT_FSIZE, RWF_APPEND, RWF_DSYNC, RWF_HIPRI, RWF_NOWAIT, RWF_SYNC, SEEK_CUR,
     SEEK_DATA, SEEK_END, SEEK_HOLE, SEEK_SET, UIO_MAXIOV,
@@ -114,6 +114,16 @@ pub fn finish_write(
     }
 }
 
+/// Those of `open` that stand for the flags of one write.
+#[inline(always)]
+fn sync_flags(flags: u32) -> OpenFlags {
+    match flags & (RWF_SYNC | RWF_DSYNC) {
+        0 => OpenFlags::empty(),
+        RWF_DSYNC => OpenFlags::DATA_SYNC,
+        _ => OpenFlags::SYNC,
+    }
+}
+
 #[inline]
 fn write_from(
     call: &Call,
@@ -139,7 +149,10 @@ fn write_from(
         Err(Errno::EAGAIN) if flags & RWF_NOWAIT != 0 => {
             ensure(buffer.done() > 0, Errno::EAGAIN).map(|()| buffer.done())
         }
-        result => finish_write(call, &open, buffer.done(), result),
+        result => {
+            let done = finish_write(call, &open, buffer.done(), result)?;
+            open.sync_write(sync_flags(flags)).map(|()| done)
+        }
     }
 }
 
@@ -266,19 +279,40 @@ pub fn lseek(call: &mut Call, fd: Fd, offset: i64, whence: i32) -> Result<usize>
     Ok(open.position.get() as usize)
 }
 
-/// Files are in memory, so nothing needs writing.
-pub fn fsync(call: &mut Call, fd: Fd) -> Result {
+fn sync_file(call: &Call, fd: Fd, durability: Durability) -> Result {
+    let inode = &call.file(fd)?.inode;
     ensure(
-        matches!(call.file(fd)?.inode.kind, Kind::Regular | Kind::Directory),
+        matches!(inode.kind, Kind::Regular | Kind::Directory),
         Errno::EINVAL,
-    )
+    )?;
+    inode.sync(durability)
+}
+
+pub fn fsync(call: &mut Call, fd: Fd) -> Result {
+    sync_file(call, fd, Durability::File)
+}
+
+pub fn fdatasync(call: &mut Call, fd: Fd) -> Result {
+    sync_file(call, fd, Durability::Data)
+}
+
+/// As in Linux, it makes nothing durable.
+pub fn sync_file_range(call: &mut Call, fd: Fd, offset: i64, length: i64, flags: u32) -> Result {
+    const ALL_FLAGS: u32 = 7;
+    ensure(
+        offset >= 0 && length >= 0 && flags & !ALL_FLAGS == 0,
+        Errno::EINVAL,
+    )?;
+    sync_file(call, fd, Durability::WriteBack)
 }
 
 pub fn syncfs(call: &mut Call, fd: Fd) -> Result {
-    call.file(fd).map(drop)
+    call.file(fd)?.inode.sync(Durability::FileSystem)
 }
 
 pub fn sync(_call: &mut Call) -> Result {
+    #[cfg(feature = "volumes")]
+    crate::fs::volume::sync_all();
     Ok(())
 }
 

@@ -9,7 +9,7 @@ use libos_memory::{
     Area, AreaFlags, Destination, Mapping, MemoryObject, Placement, page_end, page_start,
 };
 use libos_task::{Errno, Result, ensure, scheduler};
-use libos_vfs::{Inode, OpenFile};
+use libos_vfs::{Durability, Inode, OpenFile};
 use linux_raw_sys::general::{
     CAP_IPC_LOCK, MADV_COLD, MADV_DODUMP, MADV_DOFORK, MADV_DONTDUMP, MADV_DONTFORK, MADV_DONTNEED,
     MADV_FREE, MADV_KEEPONFORK, MADV_NORMAL, MADV_PAGEOUT, MADV_POPULATE_READ, MADV_POPULATE_WRITE,
@@ -302,7 +302,7 @@ pub fn madvise(call: &mut Call, address: u64, length: usize, advice: i32) -> Res
     mapped_pages(call, address, length).map(drop)
 }
 
-/// A shared mapping is the file's own pages, so there is nothing to write.
+/// A shared mapping is the file's own pages, so only those of a volume need writing.
 pub fn msync(call: &mut Call, address: u64, length: usize, flags: u32) -> Result {
     ensure(
         flags & !(MS_ASYNC | MS_INVALIDATE | MS_SYNC) == 0
@@ -314,7 +314,16 @@ pub fn msync(call: &mut Call, address: u64, length: usize, flags: u32) -> Result
         flags & MS_INVALIDATE == 0
             || areas_in(call, &range).all(|(area, _)| !area.flags.contains(AreaFlags::LOCKED)),
         Errno::EBUSY,
-    )
+    )?;
+    if cfg!(feature = "volumes") && flags & MS_SYNC != 0 {
+        for (area, _) in areas_in(call, &range).filter(|(area, _)| area.is_shared()) {
+            let origin = area.mapping.and_then(|mapping| mapping.origin.clone());
+            if let Some(inode) = origin.and_then(|origin| origin.downcast::<Inode>().ok()) {
+                inode.sync(Durability::Data)?;
+            }
+        }
+    }
+    Ok(())
 }
 
 pub fn mincore(call: &mut Call, address: u64, length: usize, vector: u64) -> Result {

@@ -52,7 +52,7 @@ pub fn mknodat(call: &mut Call, directory: Fd, path: Text, mode: u32, device: u3
         mode & !call.umask(),
     )?;
     if matches!(inode.content, Content::Device) {
-        inode.attributes.borrow_mut().device = device.into();
+        inode.set_device(device.into())?;
     }
     Ok(())
 }

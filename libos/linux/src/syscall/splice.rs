@@ -109,6 +109,7 @@ fn copy(call: &Call, from: &End, to: &End, length: usize, options: Options) -> R
         None => from
             .advance(call, done)
             .and_then(|()| to.advance(call, done))
+            .and_then(|()| to.open.sync_write(OpenFlags::empty()))
             .map(|()| done),
     }
 }

@@ -177,11 +177,13 @@ pub fn statx(
     )
 }
 
-/// Every file takes the enclave's memory.
+/// Every file outside a volume takes the enclave's memory.
 fn write_statfs(call: &Call, inode: &Inode, address: u64) -> Result {
     const ST_VALID: u64 = 0x20;
     let ((total, free), file_system) = (pool::total_and_free(), &inode.file_system);
-    let (total, free) = if file_system.has_names {
+    let (total, free) = if let Some(store) = file_system.store() {
+        store.total_and_free()?
+    } else if file_system.has_names {
         (
             total as u64,
             (free + libos_memory::evictable_pages()) as u64,

@@ -55,7 +55,7 @@ fn get(call: &Call, inode: &Inode, name: Text, value: u64, size: usize) -> Resul
 }
 
 fn list(call: &Call, inode: &Inode, names: u64, size: usize) -> Result<usize> {
-    give(call, &inode.xattr_names(&call.credentials()), names, size)
+    give(call, &inode.xattr_names(&call.credentials())?, names, size)
 }
 
 fn remove(call: &Call, inode: &Inode, name: Text) -> Result<usize> {

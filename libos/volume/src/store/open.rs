@@ -45,7 +45,6 @@ impl Store {
             has_failed: false,
             is_new: found.is_none(),
             reserved: 0,
-            is_host_full: false,
             blocks,
         };
         store.log.close();

@@ -30,7 +30,7 @@ pub enum Purpose {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Usage {
     pub used: u64,
-    /// It counts on the host to let the file grow, unless that has just failed.
+    /// Without the file growing.
     pub available: u64,
 }
 
@@ -52,9 +52,7 @@ impl Store {
         let (old, blocks) = (self.blocks.space.capacity(), &mut self.blocks);
         ensure(old + count <= MAX_BLOCKS, Error::NoSpace)?;
         if count > 0 {
-            let result = blocks.device.allocate(old, count);
-            self.is_host_full = result == Err(Error::NoSpace);
-            result?;
+            blocks.device.allocate(old, count)?;
         }
         blocks.space.extend_to(old + count, &*blocks.platform)
     }
@@ -92,10 +90,7 @@ impl Store {
 
     pub fn usage(&self) -> Usage {
         let used = self.blocks.space.used() + self.reserved;
-        let total = match self.is_host_full {
-            true => self.blocks.space.capacity(),
-            false => MAX_BLOCKS,
-        };
+        let total = self.blocks.space.capacity();
         Usage {
             used,
             available: total.saturating_sub(used + self.margin() + SLACK),

@@ -17,7 +17,7 @@ use linux_raw_sys::general::RLIMIT_RSS;
 
 use super::text::Text;
 use super::{Numbered, Numbers, cpu_list, file_system};
-use crate::fs::{self, MOUNTS};
+use crate::fs;
 use crate::process::{LIMITS, Pid, Process, State, Thread, UNLIMITED, current, name_bytes};
 use crate::signal::{Action, SignalSet};
 use crate::timer::TICKS_PER_SECOND;
@@ -168,7 +168,7 @@ impl DirectorySource for Subject {
 
 fn mounts(text: &mut Text, is_detailed: bool) -> Result {
     let root = fs::root();
-    for path in MOUNTS {
+    for path in fs::mount_points() {
         let Ok(top) =
             Resolver::new(&root, &Default::default()).resolve(&root, path.as_bytes(), true)
         else {
