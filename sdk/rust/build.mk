@@ -3,7 +3,7 @@
 
 RUST_CRATE_FOLDERS := $(addprefix sdk/rust/,build calls enclave host) \
 	$(addprefix enclave-runtime/,core privileged trts) $(addprefix sdk/,image loader urts) \
-	$(addprefix attestation/,quoting tls verifier) abi hypervisor/sgx messages x86
+	$(addprefix attestation/,key-protocol quoting tls verifier) abi hypervisor/sgx messages x86
 RUST_CRATES := $(SDK)/rust/Cargo.toml
 # Takes the folders out of each `path` to a crate, and puts $(1) in their place.
 flatten_paths = sed -E '/\{/s|path = "([^"]*/)?|path = "$(1)|'

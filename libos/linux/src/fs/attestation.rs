@@ -194,6 +194,10 @@ pub fn mount(root: &Rc<Inode>, first: &Credentials) -> Result {
     Ok(())
 }
 
+/// With a volume's whole history, and the longest path.
+#[cfg(feature = "volumes")]
+const MAX_STATE_LINE: usize = 9 << 10;
+
 /// For the agent. Neither holds a secret.
 #[cfg(feature = "application")]
 fn add_application_files(top: &Rc<Inode>) {
@@ -201,5 +205,16 @@ fn add_application_files(top: &Rc<Inode>) {
         let manifest = libos_core::application();
         libos_memory::frames::reserve(manifest.len())?;
         Ok(manifest.into())
+    });
+    #[cfg(feature = "volumes")]
+    super::add_generated(top, "volumes", || {
+        let states = super::volume::states();
+        // The text's vector doubles as it grows.
+        libos_memory::frames::reserve(3 * MAX_STATE_LINE * states.len())?;
+        let mut text = Vec::new();
+        for state in states {
+            text.extend(alloc::format!("{state}\n").bytes());
+        }
+        Ok(text)
     });
 }
