@@ -31,6 +31,7 @@ $(LIBOS) $(APPLICATION_KERNEL): $(BARE_SYSROOT)/flag Cargo.lock Cargo.toml $(LIB
 	$(shell find abi x86 $(wildcard $(addprefix libos/,$(KERNEL_CRATES))) -type f -not -path '*/tests/*')
 	@(flock 9 && $(call libos_cargo,build,$(FEATURES)) && \
 		install -D --mode 644 $(CARGO_TARGET_DIR)/$(BARE_TARGET)/libos/libos $@) 9>$(BUILD)/libos.lock
+	@libos/kernel/check-vectors.sh $@
 
 lint-libos: $(BARE_SYSROOT)/flag
 	@$(call libos_cipher_cargo,clippy) -- -D warnings

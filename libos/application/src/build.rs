@@ -14,6 +14,7 @@ use motte_abi::sgx::SigStruct;
 use motte_common::installation::Installation;
 use motte_common::{files, output};
 use motte_sign::key::Key;
+use motte_sign::sigstruct;
 use zerocopy::FromZeros;
 
 use crate::progress::ProgressLine;
@@ -104,7 +105,7 @@ impl Options {
     /// The arguments are the files of the kernel and of the agent. The output is written whole or not at all.
     pub fn build(self, kernel: &Path, agent: &Path) -> Result<Head> {
         let settings = self.arguments.settings()?;
-        let application = manifest::from_settings(&settings)?;
+        let mut application = manifest::from_settings(&settings)?;
         let key = Key::parse(&files::read(&self.key, files::SMALL)?);
         let Key::Private(key) = key.with_context(|| self.key.display().to_string())? else {
             bail!(
@@ -112,6 +113,9 @@ impl Options {
                 self.key.display()
             );
         };
+        if !application.volumes.is_empty() {
+            application.signer = Some(identity::signer(&sigstruct::modulus(&key.to_public_key())));
+        }
         let kernel = files::read(kernel, files::LARGE)?;
         check_output(&self.output)?;
         let cannot_write = || format!("cannot write {}", self.output.display());
@@ -145,12 +149,18 @@ impl Options {
             data_blocks: written.data_blocks,
         };
         let draft = identity::draft(&head.application, head.image()?.measure(), settings.debug);
-        head.sigstruct = motte_sign::sigstruct::sign(draft, &key)?;
+        head.sigstruct = sigstruct::sign(draft, &key)?;
         (file.as_file().write_all_at(&head.encode(), 0))
             .and_then(|()| file.as_file().sync_all())
             .and_then(|()| file.persist(&self.output).map_err(|failure| failure.error))
             .with_context(cannot_write)?;
         mention_unused_advice(&source, &head.application);
+        if settings.name.is_none() && head.application.signer.is_some() {
+            eprintln!(
+                "motte: whatever you sign with this key and the program {} can open these volumes; --name keeps applications apart",
+                head.application.program
+            );
+        }
         Ok(head)
     }
 }

@@ -2,7 +2,7 @@
 
 use libos_manifest::Application;
 use libos_runner::enclave::Image;
-use motte_abi::sgx::{Attributes, Measurement, SigStruct};
+use motte_abi::sgx::{Attributes, Measurement, RsaNumber, SigStruct};
 use sha2::{Digest, Sha256};
 use zerocopy::FromZeros;
 
@@ -39,4 +39,9 @@ pub fn draft(application: &Application, measurement: Measurement, is_debug: bool
 
 pub fn is_debug(sigstruct: &SigStruct) -> bool {
     sigstruct.attributes.flags & Attributes::DEBUG != 0
+}
+
+/// MRSIGNER.
+pub fn signer(modulus: &RsaNumber) -> Measurement {
+    Sha256::digest(modulus).into()
 }

@@ -49,7 +49,9 @@ pub fn check(path: &Path) -> Result<ApplicationFile> {
             identity::is_debug(signed),
         );
         ensure!(
-            sigstruct::material(&expected) == sigstruct::material(signed),
+            sigstruct::material(&expected) == sigstruct::material(signed)
+                && (head.application.signer)
+                    .is_none_or(|signer| signer == identity::signer(&signed.modulus)),
             "its signature is not for this kernel and manifest"
         );
         Ok(())
@@ -119,7 +121,7 @@ pub fn identity(head: &Head) -> String {
         row("Product", signed.isv_prod_id),
         row("Security version", signed.isv_svn),
         row("Debug", debug),
-        row("MRSIGNER", hex::encode(Sha256::digest(signed.modulus))),
+        row("MRSIGNER", hex::encode(identity::signer(&signed.modulus))),
         row("MRENCLAVE", hex::encode(signed.enclave_hash)),
     ]
     .concat()
@@ -154,6 +156,13 @@ fn program(application: &Application) -> String {
         rows(
             "Volumes",
             application.volumes.iter().map(|volume| volume.path.clone()),
+        ),
+        row(
+            "Opens versions",
+            format!(
+                "{} to {}",
+                application.least_security_version, application.security_version
+            ),
         ),
         rows("Ports", application.ports.iter().map(port)),
         row("Connections", "to any address"),

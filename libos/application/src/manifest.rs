@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result, bail, ensure};
 use hex::FromHex;
 use libos_image_builder::Source;
-use libos_manifest::{Application, Host, KeyService, RootImage, Secret, Tls, Volume};
+use libos_manifest::{Application, Host, KeyService, Secret, Tls, Volume};
 use libos_runner::application::MAX_MANIFEST;
 use motte_common::files;
 use motte_verifier::Policy;
@@ -137,13 +137,17 @@ pub fn from_settings(settings: &Settings) -> Result<Application> {
         paths.len() <= MAX_VOLUMES,
         "an application can have at most {MAX_VOLUMES} volumes"
     );
+    ensure!(
+        settings.least_security_version <= settings.security_version,
+        "the least security version is above the application's own"
+    );
     let mut ports = settings.publish.clone();
     ports.sort_by_key(|port| (port.number, port.is_udp));
     ports.dedup();
     let places = &mut Places::default();
     Ok(Application {
         security_version: settings.security_version,
-        root: RootImage::default(),
+        least_security_version: settings.least_security_version,
         volumes: each(&paths, |path| {
             places.claim("the volume", path).map(|path| Volume { path })
         })?,

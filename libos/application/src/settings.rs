@@ -27,6 +27,9 @@ pub struct Arguments {
     /// An application cannot open a volume that one with a higher N has opened [default: 0]
     #[arg(long, value_name = "N")]
     security_version: Option<u16>,
+    /// Refuse a volume that a version below N has sealed [default: 0]
+    #[arg(long, value_name = "N")]
+    least_security_version: Option<u16>,
     /// Keep this folder in an encrypted file on the host; may be repeated
     #[arg(long, value_name = "PATH")]
     volume: Vec<String>,
@@ -69,6 +72,7 @@ pub struct Settings {
     _version: u32,
     pub name: Option<String>,
     pub security_version: u16,
+    pub least_security_version: u16,
     pub command: Vec<String>,
     pub directory: Option<String>,
     #[serde(deserialize_with = "user")]
@@ -248,6 +252,9 @@ impl Arguments {
         Ok(Settings {
             name: self.name.or(file.name),
             security_version: self.security_version.unwrap_or(file.security_version),
+            least_security_version: self
+                .least_security_version
+                .unwrap_or(file.least_security_version),
             directory: self.directory.or(file.directory),
             user: self.user.or(file.user),
             memory: self.memory.or(file.memory),

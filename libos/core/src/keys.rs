@@ -1,12 +1,16 @@
 //! The enclave's reports and sealing keys. Only the kernel gets these: in ring 3 the leaves fault.
 
-use motte_abi::sgx::{Attributes, CpuSvn, Key, KeyId, KeyRequest, Report, ReportData, TargetInfo};
+use motte_abi::settings::{HostMemory, Mode, Settings};
+use motte_abi::sgx::{
+    Attributes, CpuSvn, Key, KeyId, KeyRequest, Report, ReportBody, ReportData, TargetInfo,
+};
+use motte_x86::xsave::VECTOR_FEATURES;
 use zerocopy::{FromZeros, transmute};
 
 use crate::back_end::keys::{egetkey, ereport};
 
-/// Version 1 of the monitor had faults that can give its keys away.
-const LEAST_MONITOR_VERSION: u8 = 2;
+/// Root may have the keys of earlier monitors, and could forge a volume with them. No volume is that old.
+const LEAST_MONITOR_VERSION: u8 = 3;
 
 /// The security versions of the application and of the monitor.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,9 +32,28 @@ pub fn report(target_info: &[u8; 512], data: &ReportData) -> [u8; size_of::<Repo
     transmute!(ereport(&transmute!(*target_info), data))
 }
 
+/// Who this enclave is, by the monitor's word.
+pub fn identity() -> ReportBody {
+    ereport(&TargetInfo::new_zeroed(), &[0; _]).body
+}
+
+/// Whether it was built and signed for the conditions that this crate relies on. The measurement does
+/// not cover them, and root can sign the same pages itself.
+pub fn has_expected_settings() -> bool {
+    let body = identity();
+    let expected = Settings {
+        mode: Mode::Privileged,
+        host_memory: HostMemory::Buffer,
+        resident: true,
+    };
+    body.settings.decode() == Some(expected)
+        && body.attributes.xfrm & !VECTOR_FEATURES == 0
+        && body.attributes.flags & Attributes::KSS != 0
+}
+
 /// Those that run now.
 pub fn versions() -> Versions {
-    let body = ereport(&TargetInfo::new_zeroed(), &[0; _]).body;
+    let body = identity();
     Versions {
         isv_svn: body.isv_svn,
         cpu_svn: body.cpu_svn,

@@ -6,7 +6,7 @@ use alloc::vec::Vec;
 use core::cell::OnceCell;
 
 use libos_abi::request::Startup as Header;
-use libos_core::kernel_local;
+use libos_core::{kernel_local, keys};
 use libos_host::startup::Startup;
 use libos_manifest::{AGENT_PATH, Application, Port};
 use libos_memory::{Buffer, frames};
@@ -36,11 +36,25 @@ pub fn get() -> Option<&'static Application> {
     (!bytes.is_empty()).then(|| APPLICATION.get_or_init(decode))
 }
 
-fn end_for_lack_of_memory() -> ! {
-    libos_host::log(format_args!(
-        "motte: the host has no more enclave memory (EPC) for this application; give Motte more, or build it with less --memory"
-    ));
+fn refuse(reason: &str) -> ! {
+    libos_host::log(format_args!("motte: {reason}"));
     libos_host::exit(125 << 8)
+}
+
+/// A client may accept the enclave by its measurement alone, so it must not run under a signature of root's
+/// that gives it other keys or settings.
+pub fn check_signature(application: &Application) {
+    let has_its_signer =
+        (application.signer).is_none_or(|signer| signer == keys::identity().mr_signer);
+    if !has_its_signer || !keys::has_expected_settings() {
+        refuse("the application's signature is not the one that it was built with");
+    }
+}
+
+fn end_for_lack_of_memory() -> ! {
+    refuse(
+        "the host has no more enclave memory (EPC) for this application; give Motte more, or build it with less --memory",
+    )
 }
 
 fn name_of(variable: &[u8]) -> &[u8] {

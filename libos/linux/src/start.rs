@@ -36,6 +36,7 @@ pub fn is_application() -> bool {
 fn prepare() -> Result<(Startup, Rc<Inode>)> {
     #[cfg(feature = "application")]
     if let Some(application) = application::get() {
+        application::check_signature(application);
         let mut startup = application::startup(application, Startup::fetch()?)?;
         let root = application::mount(application, core::mem::take(&mut startup.files))?;
         return Ok((startup, root));

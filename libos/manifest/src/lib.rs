@@ -25,6 +25,10 @@ encoded! {
     pub struct Application {
         pub name: String,
         pub security_version: u16,
+        /// A volume that a lower version has sealed is refused.
+        pub least_security_version: u16,
+        /// MRSIGNER, if there are volumes. Under another signature root would have their keys.
+        pub signer: Option<[u8; 32]>,
         pub root: RootImage,
         /// A path in the image.
         pub program: String,

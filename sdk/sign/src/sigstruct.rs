@@ -124,7 +124,7 @@ pub fn attach(draft: SigStruct, key: &RsaPublicKey, signature: &[u8]) -> Result<
     let (s, n) = (&BigUint::from_bytes_be(signature), key.n());
     let square = &(s * s);
     Ok(SigStruct {
-        modulus: little_endian(n),
+        modulus: modulus(key),
         exponent: SigStruct::EXPONENT,
         signature: little_endian(s),
         q1: little_endian(&(square / n)),
@@ -149,6 +149,11 @@ pub fn verify(signed: &SigStruct) -> Result<()> {
         "its signature is wrong"
     );
     Ok(())
+}
+
+/// As a SIGSTRUCT holds it.
+pub fn modulus(key: &RsaPublicKey) -> RsaNumber {
+    little_endian(key.n())
 }
 
 /// `number` is at most the modulus.

@@ -5,7 +5,7 @@
 set -eu
 . "$TEST_LIB"
 
-key=$(realpath ../test-signing-key.pem)
+key=$(realpath ../test-signing-key.pem) resign=$PWD/resign
 cd "$TMPDIR"
 mkdir -p root/bin root/etc
 cp /bin/busybox root/bin
@@ -75,6 +75,18 @@ build '' 'cat /etc/resolv.conf'
 expect_equal "the image's resolver" "$(motte run app)" 'nameserver 127.0.0.1'
 build 'host.files = ["/etc/resolv.conf"]' 'cat /etc/resolv.conf'
 expect_equal "the host's resolver" "$(motte run app --host-file /etc/resolv.conf=root/etc/resolv.conf)" 'nameserver 169.254.1.2'
+
+# Root's own signature gives the same MRENCLAVE. That runs only without volumes, and only with the same settings.
+build '' 'echo ran'
+"$resign" app
+expect_equal "the output under another signer" "$(motte run app)" ran
+"$resign" app evictable
+expect_status 125 motte run app
+expect_output 'not the one that it was built with'
+build 'volumes = ["/data"]' 'echo ran'
+"$resign" app
+expect_status 125 motte run app --volume /data=volume
+expect_output 'not the one that it was built with'
 
 # One changed byte of the image stops it before the program has seen that block.
 build '' 'cat /etc/motd; echo went on'

@@ -72,6 +72,7 @@ fn a_mistake_is_named_and_leaves_no_file() {
         ),
         ("publish = [65536]", "is not a port"),
         ("memory = 64", "it must be from 8M"),
+        ("least_security_version = 1", "above the application's own"),
         ("cpus = 0", "from 1 to 64"),
         ("security_version = 65536", "u16"),
         ("scheduler = 'best'", "no scheduler 'best'"),

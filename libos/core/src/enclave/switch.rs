@@ -237,8 +237,10 @@ fn load(state: *mut State) {
     unsafe {
         xsave::restore((&raw const (*state).vectors).cast(), vcpu.vector_features);
         asm!(
-            "wrfsbase {}", "swapgs", "wrgsbase {}", "swapgs",
-            in(reg) (*state).bases.fs, in(reg) (*state).bases.gs, options(nostack, preserves_flags),
+            // A process could read the selectors that the last one has left.
+            "mov ds, {null:e}", "mov es, {null:e}", "mov fs, {null:e}", "wrfsbase {fs}",
+            "swapgs", "mov gs, {null:e}", "wrgsbase {gs}", "swapgs",
+            null = in(reg) 0, fs = in(reg) (*state).bases.fs, gs = in(reg) (*state).bases.gs, options(nostack, preserves_flags),
         );
     }
 }

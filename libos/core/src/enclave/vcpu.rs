@@ -42,6 +42,8 @@ pub struct Vcpu {
     pub must_unload: AtomicBool,
     /// The state of the page table that each PCID was last used for.
     pub stamps: [Cell<u64>; PCIDS],
+    /// The stack pointer of the innermost call of a domain, with the address to go on at on top; or 0.
+    pub continuation: Cell<u64>,
     pub kernel_cr3: u64,
     pub has_pcids: bool,
     pub is_vmx: bool,

@@ -5,6 +5,7 @@
 use std::cell::Cell;
 use std::os::unix::ffi::OsStringExt;
 
+use motte_abi::settings::{HostMemory, Mode, ReportedSettings, Settings};
 use motte_abi::sgx::{Attributes, Key, KeyRequest, Report, ReportData, SigStruct, TargetInfo};
 use motte_sgx::{Identity, Keys};
 use sha2::{Digest, Sha256};
@@ -26,6 +27,11 @@ pub fn simulate_signature(sigstruct: &SigStruct) {
         isv_ext_prod_id: sigstruct.isv_ext_prod_id,
         isv_prod_id: sigstruct.isv_prod_id,
         isv_svn: sigstruct.isv_svn,
+        settings: ReportedSettings::from(Settings {
+            mode: Mode::Privileged,
+            host_memory: HostMemory::Buffer,
+            resident: true,
+        }),
         ..Identity::new_zeroed()
     });
 }

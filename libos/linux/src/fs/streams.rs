@@ -93,7 +93,10 @@ impl Endpoint for Stream {
     }
 
     fn failed(self: Rc<Self>, error: Errno) {
-        self.error.set(Some(error));
+        // EPIPE raises a signal, by which the host could end one process of its choice.
+        let is_hidden = crate::start::is_application() && error == Errno::EPIPE;
+        self.error
+            .set(Some(if is_hidden { Errno::EIO } else { error }));
         self.queue.wake(Events::all());
     }
 }

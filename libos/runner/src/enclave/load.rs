@@ -7,7 +7,7 @@ use libos_abi::layout::{BUFFER_SIZE, CHUNK, VCPU_TCS, vcpu_area};
 use libos_abi::request::Request;
 use motte_abi::growth::{Change, PageRequest};
 use motte_abi::ioctl::{ENCLAVE_DEVICE, EnclaveConfigure};
-use motte_abi::settings::{HostMemory, Mode};
+use motte_abi::settings::{HostMemory, Mode, SignedSettings};
 use motte_abi::sgx::{Attributes, ErrorCode, Secs, SigStruct};
 use motte_loader::bare::{Device, Mapping, TcsEntry};
 use rustix::thread::{MembarrierCommand, membarrier};
@@ -97,12 +97,18 @@ impl Enclave {
             },
             ..Secs::new_zeroed()
         };
+        let is_resident = SignedSettings::from_sw_defined(sigstruct.sw_defined)
+            .is_some_and(|signed| signed.resident);
         let settings = EnclaveConfigure {
             mode: Mode::Privileged as u32,
             host_memory: HostMemory::Buffer as u32,
             buffer: buffer.words().as_ptr().expose_provenance() as u64,
             buffer_size: BUFFER_SIZE as u64,
-            flags: EnclaveConfigure::RESIDENT,
+            flags: if is_resident {
+                EnclaveConfigure::RESIDENT
+            } else {
+                0
+            },
         };
         device
             .create(&secs)
