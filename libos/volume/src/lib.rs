@@ -74,6 +74,8 @@ pub enum OpenError {
     LaterFormat(u32),
     /// It is sealed to another machine, signer, application or path.
     Foreign,
+    /// It is sealed to this version of the application, which is no longer trusted.
+    Distrusted(u16),
     /// With the versions that it is sealed to.
     NoKey(KeyError, Versions),
     Failed(Error),

@@ -56,6 +56,9 @@ pub trait Platform {
 
     fn versions(&self) -> Versions;
 
+    /// The keys of the application's versions below this may have leaked, and vouch for nothing.
+    fn least_isv_svn(&self) -> u16;
+
     /// A key that only this application on this machine can get, from these versions on.
     fn sealing_key(
         &self,

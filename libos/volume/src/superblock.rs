@@ -107,7 +107,7 @@ fn header_of(block: &[u8]) -> Option<Header> {
     Some(header).filter(|header| header.magic == MAGIC)
 }
 
-/// `None` if the block is no whole superblock.
+/// `None` if the block is no whole superblock, or one of a distrusted version.
 fn decrypt(
     block: &[u8],
     slot: u64,
@@ -120,6 +120,9 @@ fn decrypt(
     };
     if header.format > FORMAT {
         return Err(OpenError::LaterFormat(header.format));
+    }
+    if header.versions.isv_svn < platform.least_isv_svn() {
+        return Ok(None);
     }
     let key = Seal::new(header.id, path, header.versions, platform)?.salted_key(&header.salt);
     let (mut superblock, rest) =
@@ -165,6 +168,9 @@ pub fn find(path: &str, blocks: &mut Blocks) -> Result<Option<Found>, OpenError>
                 _ if is_empty || first == unfinished => Ok(None),
                 Some(Header { format, .. }) if format > FORMAT => {
                     Err(OpenError::LaterFormat(format))
+                }
+                Some(Header { versions, .. }) if versions.isv_svn < platform.least_isv_svn() => {
+                    Err(OpenError::Distrusted(versions.isv_svn))
                 }
                 Some(_) => Err(Error::Damaged.into()),
                 None => Err(OpenError::NotAVolume),

@@ -63,6 +63,9 @@ fn describe_refusal(error: OpenError) -> String {
         OpenError::Foreign => {
             "it belongs to another machine, signer, application name, path or debug setting".into()
         }
+        OpenError::Distrusted(version) => format!(
+            "it was last opened by security version {version}, which is below the application's least; first open it with a version in between"
+        ),
         OpenError::NoKey(KeyError::NewerApplication, versions) => format!(
             "security version {} of the application has opened it, so no older one can",
             versions.isv_svn

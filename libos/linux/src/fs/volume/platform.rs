@@ -110,6 +110,10 @@ impl Platform for Enclave {
         Versions { isv_svn, cpu_svn }
     }
 
+    fn least_isv_svn(&self) -> u16 {
+        crate::application::get().map_or(0, |application| application.least_security_version)
+    }
+
     fn sealing_key(
         &self,
         &Versions { isv_svn, cpu_svn }: &Versions,
