@@ -242,7 +242,8 @@ impl Inode {
 
     /// Whether so much has been cached that it is time to [`prune`](Self::prune).
     pub fn has_large_cache() -> bool {
-        NEWLY_CACHED.get() > 20_000
+        // The heap does not shrink, and an entry takes up to a fifth of a page.
+        NEWLY_CACHED.get() > (libos_core::pool::total_and_free().0 / 2).min(20_000)
     }
 
     /// Forgets what is cached below this directory and not in use.

@@ -39,7 +39,6 @@ pub fn paths() -> impl Iterator<Item = &'static str> {
 }
 
 /// What is durable of each volume, in the manifest's order.
-#[allow(dead_code)]
 pub fn states() -> Vec<State> {
     mounts().map(Mount::state).collect()
 }
@@ -134,6 +133,7 @@ pub fn sync_all() {
 pub fn unmount_all() {
     let has_failed = |mount: &&Mount| {
         let written = mount.write_back_all(Occasion::Call);
+        mount.delete_forgotten();
         let result = mount.with(Volume::close).and(written);
         let report = |&error: &Errno| {
             let (path, cause) = (&mount.path, describe(error));

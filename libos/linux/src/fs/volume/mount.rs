@@ -94,6 +94,10 @@ impl Mount {
     pub fn change<T>(&self, work: impl Fn(&mut Volume) -> libos_volume::Result<T>) -> Result<T> {
         self.delete_forgotten();
         self.sync_soon();
+        if self.pending.has_many_inodes() {
+            // What fails stays dirty, for a sync to report.
+            let _ = self.write_back_all(Occasion::Call);
+        }
         match self.with(&work) {
             Err(Errno::ENOSPC) if self.pending.has_dirty_pages() => {
                 self.write_back_all(Occasion::Call)?;

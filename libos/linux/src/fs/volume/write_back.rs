@@ -21,6 +21,7 @@ use super::platform;
 const SYNC_DELAY: u64 = 5 * SECOND;
 /// Of one volume. It is also at most a sixteenth of the memory.
 const MAX_DIRTY_PAGES: usize = 2048;
+const MAX_DIRTY_INODES: usize = 512;
 
 #[derive(Default)]
 pub struct Pending {
@@ -38,6 +39,10 @@ pub struct Pending {
 impl Pending {
     pub fn has_dirty_pages(&self) -> bool {
         self.dirty_pages.get() > 0
+    }
+
+    pub fn has_many_inodes(&self) -> bool {
+        self.inodes.borrow().len() >= MAX_DIRTY_INODES
     }
 
     pub fn note_clean(&self, count: usize) {
