@@ -4,9 +4,9 @@ VOLUME_TESTS := $(BUILD)/system-tests/volumes
 VOLUME_TEST_FILES := $(VOLUME_TESTS)/exercise $(VOLUME_TESTS)/other-key.pem
 SYSTEM_TEST_FILES += $(VOLUME_TEST_FILES)
 HOST_TESTS += test-volumes
-.PHONY: test-volumes
+.PHONY: test-volumes measure-volumes
 
-$(VOLUME_TESTS)/exercise: tests/volumes/exercise.c tests/linux-programs/check.h
+$(VOLUME_TESTS)/%: tests/volumes/%.c tests/linux-programs/check.h
 	@mkdir -p $(@D)
 	@$(CC) -static $(LINUX_PROGRAM_FLAGS) -o $@ $<
 
@@ -17,3 +17,6 @@ $(VOLUME_TESTS)/other-key.pem:
 test-volumes: cli application-kernel $(TEST_SIGNING_KEY) $(VOLUME_TEST_FILES)
 	@cargo build --quiet --package libos-simulator
 	@tests/volumes/simulate.sh $(BUILD) $(CARGO_TARGET_DIR)/debug/libos-simulator
+
+measure-volumes: all $(TEST_SIGNING_KEY) $(VOLUME_TESTS)/costs
+	@$(BUILD)/bin/motte vm --icount --memory 1G -- $(CURDIR)/tests/volumes/measure.sh $(BUILD)
