@@ -17,12 +17,12 @@ add_notices() {
 add_motte() {
     local unit
     install -D -s -t "$root/usr/bin" "$build/bin/motte"
-    install -D -t "$root/usr/lib/motte" "$build"/lib/motte/motte-{launcher,init}
+    install -D -t "$root/usr/lib/motte" "$build"/lib/motte/motte-{launcher,init,agent}
     install -m 644 -t "$root/usr/lib/motte" "$build"/lib/motte/{monitor.bin,stub.elf,libos.elf,application.elf}
     cp -r "$build/lib/motte/self-test" "$root/usr/lib/motte"
     install -D -m 644 -t "$root/usr/share/doc/motte" docs/*.md
     add_notices
-    # The boot image's /init is linked with it.
+    # The boot image's /init and the agent are linked with it.
     install -m 644 /usr/share/doc/libc6/copyright "$root/usr/share/doc/motte/copyright.libc6"
     "$build/bin/motte" manual "$root/usr/share"
     gzip -9n "$root"/usr/share/man/man1/*
