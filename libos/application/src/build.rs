@@ -17,6 +17,7 @@ use motte_sign::key::Key;
 use motte_sign::sigstruct;
 use zerocopy::FromZeros;
 
+use crate::paths::{AGENT_FOLDER, Places};
 use crate::progress::ProgressLine;
 use crate::settings::{Arguments, Settings, parse_port};
 use crate::{identity, inspect, localhost, manifest, paths};
@@ -53,6 +54,20 @@ fn check_output(output: &Path) -> Result<()> {
         output.display()
     );
     Ok(())
+}
+
+/// Through a link of the image's, a volume could supply the program that checks the volumes.
+fn add_agent(source: &mut Source, agent: &Path) -> Result<()> {
+    let folder = AGENT_FOLDER.as_bytes();
+    ensure!(
+        source.status(folder).is_none() && source.real_path(folder)? == folder,
+        "the image has {AGENT_FOLDER}, which is the agent's"
+    );
+    source.add_file(
+        AGENT_PATH.as_bytes(),
+        0o700,
+        files::read(agent, files::LARGE)?,
+    )
 }
 
 /// An image's own ports and volumes are only its maker's advice.
@@ -105,7 +120,8 @@ impl Options {
     /// The arguments are the files of the kernel and of the agent. The output is written whole or not at all.
     pub fn build(self, kernel: &Path, agent: &Path) -> Result<Head> {
         let settings = self.arguments.settings()?;
-        let mut application = manifest::from_settings(&settings)?;
+        let mut places = Places::default();
+        let mut application = manifest::from_settings(&settings, &mut places)?;
         let key = Key::parse(&files::read(&self.key, files::SMALL)?);
         let Key::Private(key) = key.with_context(|| self.key.display().to_string())? else {
             bail!(
@@ -126,13 +142,10 @@ impl Options {
         let progress = &mut |progress| line.show(progress);
         let mut source = Source::open(&self.from, folder, &[&self.output, &self.key], progress)?;
         let application = manifest::with_program(application, &settings, &source)?;
+        places.check_in(&source)?;
         localhost::define(&mut source)?;
         if application.needs_agent() {
-            source.add_file(
-                AGENT_PATH.as_bytes(),
-                0o700,
-                files::read(agent, files::LARGE)?,
-            )?;
+            add_agent(&mut source, agent)?;
         }
 
         let mut head = unsigned_head(&settings, application, kernel);
@@ -157,7 +170,7 @@ impl Options {
         mention_unused_advice(&source, &head.application);
         if settings.name.is_none() && head.application.signer.is_some() {
             eprintln!(
-                "motte: whatever you sign with this key and the program {} can open these volumes; --name keeps applications apart",
+                "motte: whatever you sign with this key and the program {:?} can open these volumes; --name keeps applications apart",
                 head.application.program
             );
         }

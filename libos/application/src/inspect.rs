@@ -1,24 +1,22 @@
 //! `motte inspect`. It shows only what the signature and the measurement vouch for.
 
-use std::fs::File;
-use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
-use libos_abi::Scheduler;
-use libos_manifest::{Application, KeyService, Port, RootImage};
-use libos_root_image::verity::{Parameters, Verified};
-use libos_root_image::{BLOCK, Block, BlockSource};
+use libos_abi::{Manifest, Scheduler};
+use libos_manifest::{Application, KeyService, Port};
 use libos_runner::SchedulerName;
 use libos_runner::application::{ApplicationFile, Head};
+use libos_runner::enclave::Image;
 use motte_common::installation::Installation;
 use motte_common::size::Size;
 use motte_common::{files, output};
 use motte_sign::sigstruct;
 use sha2::{Digest, Sha256};
+use zerocopy::FromZeros;
 
-use crate::{identity, signals};
+use crate::{identity, root_image, signals};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -28,11 +26,16 @@ pub struct Options {
 
 impl Options {
     pub fn run(&self) -> Result<()> {
-        let file = check(&self.file)?;
-        check_image(&file).with_context(|| self.file.display().to_string())?;
-        let head = file.head;
-        let own_kernel = files::read(&Installation::locate()?.application_kernel(), files::LARGE)?;
-        output::print(describe(&head, head.kernel == own_kernel))
+        let (file, installation) = (check(&self.file)?, Installation::locate()?);
+        let describe = || {
+            root_image::check(&file)?;
+            describe(
+                &file,
+                &installation.application_kernel(),
+                &installation.agent(),
+            )
+        };
+        output::print(describe().with_context(|| self.file.display().to_string())?)
     }
 }
 
@@ -58,31 +61,6 @@ pub fn check(path: &Path) -> Result<ApplicationFile> {
     };
     attempt().with_context(|| path.display().to_string())?;
     Ok(file)
-}
-
-struct Blocks<'a>(&'a File, u64);
-
-impl BlockSource for Blocks<'_> {
-    fn read(&mut self, number: u64, into: &mut Block) -> bool {
-        self.0.read_exact_at(into, self.1 + number * BLOCK).is_ok()
-    }
-}
-
-/// Checks every block of the root image, as the kernel does those that it reads.
-pub fn check_image(file: &ApplicationFile) -> Result<()> {
-    let RootImage {
-        root_hash,
-        salt,
-        data_blocks,
-    } = file.head.application.root;
-    let parameters = Parameters {
-        root_hash,
-        salt,
-        data_blocks,
-    };
-    let mut verity = Verified::new(Blocks(&file.file, file.head.size()), parameters)?;
-    let mut block = [0; _];
-    Ok((0..data_blocks).try_for_each(|number| verity.read(number, &mut block))?)
 }
 
 /// A row for each value, or one that says `none`. A stranger's text cannot forge a row.
@@ -202,10 +180,6 @@ fn key_service(service: &KeyService) -> Vec<String> {
     let mut lines = vec![
         service.address.clone(),
         format!("identity {}", hex::encode(service.identity)),
-        format!(
-            "policy with the SHA-256 {}",
-            hex::encode(Sha256::digest(&service.policy))
-        ),
     ];
     lines.extend(service.pin_volumes.then(|| "pins the volumes".into()));
     for secret in &service.secrets {
@@ -219,15 +193,39 @@ fn key_service(service: &KeyService) -> Vec<String> {
                 .map(|place| format!("secret {} in {place}", secret.name)),
         );
     }
+    let rules = (service.policy.lines().map(str::trim))
+        .filter(|line| !line.is_empty() && !line.starts_with('#'));
+    lines.extend(rules.map(|rule| format!("policy: {rule}")));
     lines
 }
 
-/// The manifest binds only a kernel that obeys it, so this also says whose the kernel is.
-pub fn describe(head: &Head, has_own_kernel: bool) -> String {
-    let application = &head.application;
-    let kernel = match has_own_kernel {
+fn origin(hash: [u8; 32], own: [u8; 32]) -> [String; 2] {
+    let whose = match hash == own {
         true => "this Motte's",
-        false => "NOT this Motte's; only a kernel that you trust obeys the manifest",
+        false => "NOT this Motte's, and so it may not obey the manifest",
+    };
+    [hex::encode(hash), whose.into()]
+}
+
+/// Of the part of its file that is loaded.
+fn measure_kernel(kernel: &[u8]) -> Result<[u8; 32]> {
+    Ok(Image::new(kernel, &Manifest::new_zeroed())?.measure())
+}
+
+/// The manifest binds only a kernel and an agent that obey it, so this compares them with these files.
+pub fn describe(file: &ApplicationFile, own_kernel: &Path, own_agent: &Path) -> Result<String> {
+    let (head, application) = (&file.head, &file.head.application);
+    let kernel = origin(
+        measure_kernel(&head.kernel)?,
+        measure_kernel(&files::read(own_kernel, files::LARGE)?)?,
+    );
+    let agent = match application.needs_agent() {
+        true => origin(
+            root_image::hash_agent(file)?,
+            Sha256::digest(files::read(own_agent, files::LARGE)?).into(),
+        )
+        .into(),
+        false => Vec::new(),
     };
     let tls = application.tls.iter().flat_map(|tls| {
         let files = [
@@ -238,12 +236,10 @@ pub fn describe(head: &Head, has_own_kernel: bool) -> String {
             .into_iter()
             .chain(tls.names.iter().map(|name| format!("name {name}")))
     });
-    [
+    Ok([
         identity(head),
-        rows(
-            "Kernel",
-            [hex::encode(Sha256::digest(&head.kernel)), kernel.into()],
-        ),
+        rows("Kernel", kernel),
+        rows("Agent", agent),
         row("Root hash", hex::encode(application.root.root_hash)),
         resources(head),
         program(application),
@@ -254,5 +250,5 @@ pub fn describe(head: &Head, has_own_kernel: bool) -> String {
             application.key_service.iter().flat_map(key_service),
         ),
     ]
-    .concat()
+    .concat())
 }

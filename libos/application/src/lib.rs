@@ -12,6 +12,7 @@ mod localhost;
 mod manifest;
 mod paths;
 mod progress;
+pub mod root_image;
 mod settings;
 mod signals;
 mod user;

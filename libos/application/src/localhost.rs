@@ -6,9 +6,12 @@ use libos_image_builder::Source;
 
 use crate::manifest::read_table;
 
+/// Of one line, so that a huge one takes no memory.
+const MOST_WORDS: usize = 64;
+
 fn lines(text: &str) -> impl Iterator<Item = Vec<&str>> {
     let uncommented = text.lines().filter_map(|line| line.split('#').next());
-    uncommented.map(|line| line.split_whitespace().collect())
+    uncommented.map(|line| line.split_whitespace().take(MOST_WORDS).collect())
 }
 
 /// The lines that `/etc/hosts` lacks.

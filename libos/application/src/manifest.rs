@@ -1,6 +1,6 @@
 //! Makes the manifest from the user's settings, and from the image's own where those are silent.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result, bail, ensure};
 use hex::FromHex;
@@ -10,7 +10,7 @@ use libos_runner::application::MAX_MANIFEST;
 use motte_common::files;
 use motte_verifier::Policy;
 
-use crate::paths::{self, Places};
+use crate::paths::{self, MAX_PATH, Places, VOLUME};
 use crate::settings::{self, Settings};
 use crate::{signals, user};
 
@@ -43,24 +43,25 @@ fn find_program(source: &Source, name: &str, search_path: &str, directory: &str)
             path.trim_start_matches("./")
         ),
     };
-    let candidates: Vec<_> = match name.contains('/') {
-        true => vec![absolute(name)],
-        false => (search_path.split(':'))
-            .map(|folder| format!("{}/{name}", absolute(folder).trim_end_matches('/')))
-            .collect(),
+    ensure!(
+        name.len() <= MAX_PATH && search_path.len() <= 16 * MAX_PATH,
+        "the program's name or the PATH is too long"
+    );
+    let candidates = || {
+        let folders = search_path.split(':').filter(|_| !name.contains('/'));
+        let found =
+            folders.map(|folder| format!("{}/{name}", absolute(folder).trim_end_matches('/')));
+        found.chain(name.contains('/').then(|| absolute(name)))
     };
     let mode = |path: &str| source.status(path.as_bytes()).map(|status| status.mode);
     let is_executable = |mode: u32| mode & 0o170000 == 0o100000 && mode & 0o111 != 0;
-    if let Some(found) = candidates
-        .iter()
-        .find(|path| mode(path).is_some_and(is_executable))
-    {
-        return Ok(found.clone());
+    if let Some(found) = candidates().find(|path| mode(path).is_some_and(is_executable)) {
+        return Ok(found);
     }
-    match candidates.iter().find(|path| mode(path).is_some()) {
-        Some(path) => bail!("the image's {path} is not an executable file"),
-        None if name.contains('/') => bail!("the image has no {name}"),
-        None => bail!("the image has no {name:?} in its PATH, {search_path}"),
+    match candidates().find(|path| mode(path).is_some()) {
+        Some(path) => bail!("the image's {path:?} is not an executable file"),
+        None if name.contains('/') => bail!("the image has no {name:?}"),
+        None => bail!("the image has no {name:?} in its PATH, {search_path:?}"),
     }
 }
 
@@ -108,7 +109,26 @@ fn secret(wanted: &settings::Secret, places: &mut Places) -> Result<Secret> {
     })
 }
 
-fn key_service(wanted: &settings::KeyService, places: &mut Places) -> Result<KeyService> {
+/// The service's identity is public, so any enclave that root controls could claim it.
+fn check_service_policy(text: &str, is_debug: bool) -> Result<()> {
+    let policy = Policy::parse(text.as_bytes())?;
+    let rules = policy.enclave();
+    ensure!(
+        !rules.any && rules.mr_signer.is_some() && rules.product.is_some(),
+        "the key service's policy must have mr_signer and product"
+    );
+    ensure!(
+        is_debug || !rules.debug,
+        "the key service's policy accepts a debug enclave, which only a debug application may trust"
+    );
+    Ok(())
+}
+
+fn key_service(
+    wanted: &settings::KeyService,
+    is_debug: bool,
+    places: &mut Places,
+) -> Result<KeyService> {
     let address = &wanted.address;
     ensure!(
         (address.rsplit_once(':'))
@@ -117,7 +137,18 @@ fn key_service(wanted: &settings::KeyService, places: &mut Places) -> Result<Key
     );
     // Line ends would otherwise change the measurement.
     let policy = files::read_text(&wanted.policy, MAX_MANIFEST)?.replace("\r\n", "\n");
-    Policy::parse(policy.as_bytes()).with_context(|| wanted.policy.display().to_string())?;
+    check_service_policy(&policy, is_debug).with_context(|| wanted.policy.display().to_string())?;
+    let mut variables = BTreeSet::new();
+    for name in wanted
+        .secrets
+        .iter()
+        .filter_map(|secret| secret.variable.as_ref())
+    {
+        ensure!(
+            variables.insert(name),
+            "two secrets have the variable {name:?}"
+        );
+    }
     Ok(KeyService {
         address: address.clone(),
         policy,
@@ -129,8 +160,8 @@ fn key_service(wanted: &settings::KeyService, places: &mut Places) -> Result<Key
 }
 
 /// The part that needs no image, so that a mistake in it is found before the image is read.
-pub fn from_settings(settings: &Settings) -> Result<Application> {
-    let mut paths = each(&settings.volumes, |path| paths::normal("the volume", path))?;
+pub fn from_settings(settings: &Settings, places: &mut Places) -> Result<Application> {
+    let mut paths = each(&settings.volumes, |path| paths::normal(VOLUME, path))?;
     paths.sort();
     paths.dedup();
     ensure!(
@@ -144,12 +175,11 @@ pub fn from_settings(settings: &Settings) -> Result<Application> {
     let mut ports = settings.publish.clone();
     ports.sort_by_key(|port| (port.number, port.is_udp));
     ports.dedup();
-    let places = &mut Places::default();
     Ok(Application {
         security_version: settings.security_version,
         least_security_version: settings.least_security_version,
         volumes: each(&paths, |path| {
-            places.claim("the volume", path).map(|path| Volume { path })
+            places.claim(VOLUME, path).map(|path| Volume { path })
         })?,
         ports,
         host: host(&settings.host, places)?,
@@ -157,7 +187,7 @@ pub fn from_settings(settings: &Settings) -> Result<Application> {
         key_service: (settings
             .key_service
             .as_ref()
-            .map(|wanted| key_service(wanted, places)))
+            .map(|wanted| key_service(wanted, settings.debug, places)))
         .transpose()?,
         ..Application::default()
     })

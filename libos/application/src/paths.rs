@@ -2,12 +2,16 @@
 
 use std::path::Path;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
+use libos_image_builder::Source;
 
 const MAX_NAME: usize = 255;
-const MAX_PATH: usize = 4095;
+pub const MAX_PATH: usize = 4095;
+pub const AGENT_FOLDER: &str = "/.motte";
 /// The kernel's own file systems, and the agent's folder.
-const RESERVED: [&str; 4] = ["/dev", "/proc", "/sys", "/.motte"];
+const RESERVED: [&str; 4] = ["/dev", "/proc", "/sys", AGENT_FOLDER];
+
+pub const VOLUME: &str = "the volume";
 
 /// The one spelling of an absolute path. `what` is the setting that has it.
 pub fn normal(what: &str, path: &str) -> Result<String> {
@@ -57,5 +61,25 @@ impl Places {
         );
         self.0.push((what, path.clone()));
         Ok(path)
+    }
+
+    /// Checks them again as the image's links lead: in Debian, `/var/run` is `/run`.
+    pub fn check_in(&self, source: &Source) -> Result<()> {
+        let mut real = Self::default();
+        for (what, path) in &self.0 {
+            // A file takes the place of a link, and a volume follows it.
+            let (followed, rest) = path.split_at(
+                path.rfind('/')
+                    .filter(|_| *what != VOLUME)
+                    .unwrap_or(path.len()),
+            );
+            let found = source.real_path(followed.as_bytes());
+            found
+                .and_then(|found| {
+                    real.claim(what, &format!("{}{rest}", String::from_utf8_lossy(&found)))
+                })
+                .with_context(|| format!("{what} {path:?} does not fit the image"))?;
+        }
+        Ok(())
     }
 }

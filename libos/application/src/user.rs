@@ -10,7 +10,7 @@ pub struct User {
 }
 
 fn records(file: &str) -> impl Iterator<Item = Vec<&str>> {
-    file.lines().map(|line| line.split(':').collect())
+    file.lines().map(|line| line.splitn(7, ':').collect())
 }
 
 /// -1 means "unchanged" to the calls that take an id.

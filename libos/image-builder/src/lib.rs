@@ -125,6 +125,11 @@ impl Source {
         self.files.read(path, limit)
     }
 
+    /// Where a path leads within the image, with no symbolic link in it. Its end need not exist.
+    pub fn real_path(&self, path: &[u8]) -> Result<Vec<u8>> {
+        self.files.tree.real_path(path)
+    }
+
     /// Adds a file of root's in place of anything at `path`, with the folders that it lacks.
     pub fn add_file(&mut self, path: &[u8], mode: u32, content: Vec<u8>) -> Result<()> {
         (self.files.add(path, mode, content))

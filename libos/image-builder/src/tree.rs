@@ -273,6 +273,16 @@ impl Tree {
         Ok(walk.missing.is_empty().then(|| self.end_of(&walk)))
     }
 
+    /// Where a path leads, with no symbolic link in it. Its end need not exist.
+    pub fn real_path(&self, path: &[u8]) -> Result<Vec<u8>> {
+        let walk = self.walk(path)?;
+        let existing = walk.links.iter().map(|&link| self.place(link).1);
+        let names: Vec<_> = existing
+            .chain(walk.missing.iter().map(Vec::as_slice))
+            .collect();
+        Ok([b"/", &names.join(&b'/')[..]].concat())
+    }
+
     pub fn find(&self, path: &[u8]) -> Option<&Node> {
         Some(self.node(self.resolve(path).ok()??))
     }

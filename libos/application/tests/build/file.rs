@@ -3,7 +3,8 @@ use std::os::unix::fs::FileExt;
 use libos_abi::layout;
 use libos_abi::message::{Completion, Submission};
 use libos_abi::request::{Request, Startup};
-use libos_application::inspect::{check, check_image, describe};
+use libos_application::inspect::check;
+use libos_application::root_image;
 
 use crate::support::{Folder, assert_refused, sample};
 
@@ -73,18 +74,40 @@ fn a_changed_head_is_refused() {
 #[test]
 fn a_strangers_text_cannot_forge_a_row() {
     let manifest = r#"name = "a\nDebug\u001b[2J\u202e""#;
-    let head = Folder::new()
-        .build_with_manifest(manifest, "-- server")
-        .unwrap();
-    assert!(describe(&head, true).starts_with("Name              a\\nDebug\\u{1b}[2J\\u{202e}\n"));
+    let folder = Folder::new();
+    folder.build_with_manifest(manifest, "-- server").unwrap();
+    assert!(
+        folder
+            .describe(&folder.path("app"))
+            .starts_with("Name              a\\nDebug\\u{1b}[2J\\u{202e}\n")
+    );
+}
+
+#[test]
+fn another_agent_is_shown() {
+    let (folder, manifest) = (Folder::new(), "[tls]\nkey = '/k'\ncertificate = '/c'");
+    folder.build_with_manifest(manifest, "-- server").unwrap();
+    assert!(!folder.describe(&folder.path("app")).contains("NOT"));
+    folder.write("agent", "agenT");
+    assert!(
+        folder
+            .describe(&folder.path("app"))
+            .contains("NOT this Motte's")
+    );
+
+    std::os::unix::fs::symlink("/data", folder.path("root/.motte")).unwrap();
+    assert_refused(
+        folder.build_with_manifest(manifest, "-- server"),
+        "which is the agent's",
+    );
 }
 
 #[test]
 fn the_fixed_sample_opens() {
-    let file = check(&sample("version-1.motte")).unwrap();
-    check_image(&file).unwrap();
+    let path = sample("version-1.motte");
+    root_image::check(&check(&path).unwrap()).unwrap();
     assert_eq!(
-        describe(&file.head, false),
+        Folder::new().describe(&path),
         std::fs::read_to_string(sample("version-1.txt")).unwrap()
     );
 }

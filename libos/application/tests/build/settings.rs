@@ -143,3 +143,30 @@ fn the_key_and_the_output_stay_out_of_the_image() {
     );
     assert!(!has_key("root/app"));
 }
+
+#[test]
+fn places_overlap_through_the_images_links() {
+    let folder = Folder::new();
+    for (link, target) in [("root/var", "/run"), ("root/etc/resolv.conf", "/proc/x")] {
+        std::os::unix::fs::symlink(target, folder.path(link)).unwrap();
+    }
+    let build = |manifest| folder.build_with_manifest(manifest, "-- server");
+    assert_refused(
+        build("volumes = ['/run/x']\nhost.files = ['/var/x/f']"),
+        "overlaps the volume",
+    );
+    assert_refused(
+        build("volumes = ['/etc/resolv.conf']"),
+        "cannot lie in /proc",
+    );
+    build("volumes = ['/var/x']\nhost.files = ['/etc/resolv.conf']").unwrap();
+}
+
+#[test]
+fn a_huge_search_is_refused() {
+    let manifest = format!("environment.PATH = '{}'", ":".repeat(500_000));
+    assert_refused(
+        Folder::new().build_with_manifest(manifest, "-- server"),
+        "too long",
+    );
+}

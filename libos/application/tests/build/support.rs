@@ -6,6 +6,7 @@ use std::sync::LazyLock;
 use clap::Parser;
 use libos_abi::layout::LINK_ADDRESS;
 use libos_application::build::Options;
+use libos_application::inspect::{check, describe};
 use libos_runner::application::Head;
 
 #[derive(Parser)]
@@ -82,6 +83,15 @@ impl Folder {
         (build.map_err(|error| error.to_string())?.options)
             .build(&self.path("kernel"), &self.path("agent"))
             .map_err(|error| format!("{error:#}"))
+    }
+
+    pub fn describe(&self, path: &Path) -> String {
+        describe(
+            &check(path).unwrap(),
+            &self.path("kernel"),
+            &self.path("agent"),
+        )
+        .unwrap()
     }
 
     /// Makes `app`.
