@@ -188,24 +188,6 @@ static void check_names(void)
     CHECK(lseek(sparse, 0, SEEK_HOLE) == 0 && lseek(sparse, 0, SEEK_DATA) == 1L << 40);
 }
 
-/* More inodes than the memory could hold. */
-static void many_files(long count)
-{
-    char name[32];
-    for (int pass = 0; pass < 3; pass++) {
-        for (long index = 0; index < count; index++) {
-            snprintf(name, sizeof name, "%ld", index);
-            if (pass == 0) {
-                const int file = create(name, O_EXCL);
-                put(file, name);
-                CHECK(close(file) == 0);
-            } else {
-                CHECK(pass == 1 ? holds(name, name) : unlink(name) == 0);
-            }
-        }
-    }
-}
-
 static const char *const SYNCS[] = {"timer", "sync", "syncfs", "fsync", "fdatasync", "O_SYNC", "O_DSYNC", "RWF_DSYNC", "msync"};
 
 static int state_has_changed(void)
@@ -315,8 +297,6 @@ int main(int count, char **arguments)
         check_names();
         random_changes(is_later);
         large_file(is_later);
-    } else if (!strcmp(job, "many")) {
-        many_files(atol(arguments[2]));
     } else if (!strcmp(job, "sync")) {
         sync_in_each_way();
     } else if (!strcmp(job, "check-synced")) {

@@ -10,7 +10,7 @@ cp -r "$1/bin" .
 mkdir -p lib/motte
 cp "$1/lib/motte/application.elf" lib/motte
 cp "$1/system-tests/volumes/costs" root/bin
-printf '%s\n' 'memory = "32M"' 'cpus = 1' 'host.arguments = true' >app.toml
+printf '%s\n' 'memory = "16M"' 'cpus = 1' 'host.arguments = true' >app.toml
 bin/motte build --from root --output app --key "$1/test-signing-key.pem" --manifest app.toml --volume /data -- /bin/costs /data >/dev/null
 
 for size in 16 160; do

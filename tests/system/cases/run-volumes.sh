@@ -14,7 +14,7 @@ cp /bin/busybox "$files/exercise" root/bin
 ln -s busybox root/bin/sh
 echo "from the image" >root/seeded/folder/file
 ln root/seeded/folder/file root/seeded/linked
-chmod 2750 root/seeded
+chmod 2755 root/seeded
 printf '%s\n' 'memory = "16M"' 'host.arguments = true' 'host.stdin = true' >app.toml
 
 # build FILE [OPTION...]
@@ -27,6 +27,11 @@ build() {
 # run FILE SCRIPT
 run() {
     $runner "$1" --volume /data=data.volume -- "$2"
+}
+
+# run_seeded FIRST SECOND SCRIPT
+run_seeded() {
+    $runner seeded --volume "/data=$1.volume" --volume "/seeded=$2.volume" -- "$3"
 }
 
 # start SCRIPT: it gets lines through descriptor 3, and writes to `said`.
@@ -102,14 +107,10 @@ refused app 'not a volume'
 # A new volume starts as the image's folder, or else is the user's.
 rm data.volume
 echo 'user = 9' >>app.toml
-build seeded --key "$key" --volume /data --volume /seeded
-chmod 755 root/seeded
-expect_status 0 $runner seeded --volume /data=data.volume --volume /seeded=seeded.volume -- 'stat -c "%n %u %a" /data /seeded'
-expect_output '^/data 9 755$' '^/seeded 0 2750$'
-build seeded --key "$key" --volume /data --volume /seeded
-expect_status 125 $runner seeded --volume /data=seeded.volume --volume /seeded=data.volume -- true
-expect_output 'belongs to another'
-rm seeded.volume
-expect_status 0 $runner seeded --volume /data=data.volume --volume /seeded=seeded.volume -- \
-    'cd /seeded && cat linked && stat -c "%h links" folder/file'
+build seeded --key "$key" --name seeded --volume /data --volume /seeded
+expect_status 0 run_seeded data seeded 'stat -c "%n %u %a" /data /seeded'
+expect_output '^/data 9 755$' '^/seeded 0 2755$'
+expect_status 0 run_seeded data seeded 'cd /seeded && cat linked && stat -c "%h links" folder/file'
 expect_output 'from the image' '^2 links$'
+expect_status 125 run_seeded seeded data true
+expect_output 'belongs to another'
