@@ -10,11 +10,14 @@ use anyhow::{Result, ensure};
 use clap::Parser;
 use libos_core::heap::{self, CountingAllocator};
 use libos_fuzz::{Buffer, Campaign, End, Fuzzer, MockHost, Report, Run};
-use motte_abi::sgx::SigStruct;
+use motte_abi::sgx::{Attributes, SigStruct};
+use rustix::thread::{CpuSet, sched_getcpu, sched_setaffinity};
 use zerocopy::FromZeros;
 
 /// The enclave's has 128 KiB, and a debug build takes several times as much.
 const STACK_SIZE: usize = 1 << 20;
+/// In a report of the heap, this number stands for a call that has not ended, or for none.
+const OUTSIDE_CALLS: u64 = 999;
 const PATIENCE: Duration = Duration::from_secs(3);
 
 #[global_allocator]
@@ -66,17 +69,32 @@ fn trip(oracle: &str) {
     }
 }
 
+/// The kernel and its tracees take turns, which is several times as fast on one CPU.
+fn stay_on_this_cpu() {
+    let mut set = CpuSet::new();
+    set.set(sched_getcpu());
+    let _ = sched_setaffinity(None, &set);
+}
+
 fn perform(run: &Run) -> Result<Report> {
     let new_buffer = || Ok(Buffer(libos_core::test_settings().1));
     run.perform(new_buffer, |host, application| {
         let control = run.control.unwrap_or_default().to_owned();
         let vcpu = move || {
+            stay_on_this_cpu();
             HOST.with(|own| _ = own.set(host.clone()));
-            libos_core::simulate_application(&application, &SigStruct::new_zeroed());
+            let mut sigstruct = SigStruct::new_zeroed();
+            sigstruct.attributes.flags = Attributes::KSS;
+            libos_core::simulate_application(&application, &sigstruct);
             let (manifest, buffer) = (*host.manifest(), host.buffer());
-            let serve = move |words| host.serve(0, words, |_, _| Ok(()));
+            let serve = move |words| {
+                // The start and the host's completions must keep to the bound as well.
+                heap::end_call(OUTSIDE_CALLS);
+                host.serve(0, words, |_, _| Ok(()))
+            };
             libos_core::simulate(manifest, buffer.0, serve);
             trip(&control);
+            heap::begin_call();
             libos_linux::run_vcpu()
         };
         std::thread::Builder::new()

@@ -12,6 +12,7 @@ use clap::Parser;
 use libos_fuzz::{Campaign, MockHost, Report, Run};
 use libos_runner::Buffer;
 use libos_runner::enclave::{self, Enclave, Image};
+use motte_abi::sgx::Attributes;
 use rustix::thread::{MembarrierCommand, membarrier};
 
 /// An emulated server is slow.
@@ -50,7 +51,10 @@ impl Arguments {
         };
         let kernel = std::fs::read(self.kernels.join(name)).context(name)?;
         let image = Image::with_application(&kernel, host.manifest(), application)?;
-        let sigstruct = enclave::debug_sigstruct(&image);
+        let mut sigstruct = enclave::debug_sigstruct(&image);
+        // An application's keys depend on its name.
+        sigstruct.attributes.flags |= Attributes::KSS;
+        motte_image::sign_with_fitted_key(&mut sigstruct);
         let enclave = Enclave::load(enclave::open_device()?, &image, &sigstruct, buffer)?;
         let enclave = &*Box::leak(Box::new(enclave));
         for index in 0..self.cpus as usize {

@@ -88,8 +88,8 @@ void use_streams(void)
         read_input();
         break;
     case 4:
-        if (poll(&(struct pollfd){STDOUT_FILENO, POLLOUT, 0}, 1, 3) > 0)
-            received(write(STDOUT_FILENO, guarded(length), length));
+        if (poll(&(struct pollfd){STDOUT_FILENO, POLLOUT, 0}, 1, 3) > 0 && received(write(STDOUT_FILENO, guarded(length), length)) < 0 && errno == EPIPE && greeting.is_built)
+            found("signal", "the host has raised SIGPIPE");
         break;
     case 5:
         wait_for_timer();
