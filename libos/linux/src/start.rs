@@ -5,6 +5,7 @@ use alloc::string::String;
 use core::cell::Cell;
 
 use libos_host::startup::Startup;
+use libos_memory::frames;
 use libos_task::clock::NEVER;
 use libos_task::{Errno, Result};
 use libos_vfs::{Credentials, Inode, Resolver};
@@ -44,18 +45,16 @@ fn prepare() -> Result<(Startup, Rc<Inode>)> {
     #[cfg(feature = "host-files")]
     if !is_application() {
         let (startup, root) = (Startup::fetch()?, fs::mount_all(fs::host::root()?));
-        fs::redirect_name_servers(&root, &credentials(&startup));
+        fs::redirect_name_servers(&root, &credentials(&startup)?);
         return Ok((startup, root));
     }
     panic!("the manifest is for another kernel")
 }
 
-fn credentials(startup: &Startup) -> Credentials {
-    Credentials::new(
-        startup.header.uid,
-        startup.header.gid,
-        startup.groups[..].into(),
-    )
+fn credentials(startup: &Startup) -> Result<Credentials> {
+    let (header, groups) = (&startup.header, &startup.groups[..]);
+    frames::reserve(size_of_val(groups))?;
+    Ok(Credentials::new(header.uid, header.gid, groups.into()))
 }
 
 fn fail(program: &[u8], error: Errno) -> ! {
@@ -75,7 +74,7 @@ fn fail(program: &[u8], error: Errno) -> ! {
 }
 
 fn start_first_process(startup: Startup, root: Rc<Inode>) -> Result {
-    let credentials = Rc::new(credentials(&startup));
+    let credentials = Rc::new(credentials(&startup)?);
     fs::attestation::mount(&root, &credentials)?;
     let Startup {
         header,
