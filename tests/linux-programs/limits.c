@@ -30,6 +30,24 @@ static void shared_memory(void)
     touch_all(MAP_SHARED);
 }
 
+/* A small process that has asked for it is killed before the one that takes the memory. */
+static void volunteer(void)
+{
+    const pid_t child = fork();
+    if (child == 0) {
+        memset(map(256 * PAGE, MAP_PRIVATE), 1, 256 * PAGE);
+        raise(SIGSTOP);
+    }
+    int status;
+    CHECK(waitpid(child, &status, WUNTRACED) == child);
+    char path[40];
+    snprintf(path, sizeof path, "/proc/%d/oom_score_adj", child);
+    CHECK(write(open(path, O_WRONLY), "1000", 4) == 4);
+    while (waitpid(child, &status, WNOHANG) == 0)
+        write_at(map(PAGE, MAP_PRIVATE));
+    CHECK(status == SIGKILL);
+}
+
 static void file(void)
 {
     static char block[16 * PAGE];
@@ -84,7 +102,8 @@ int main(int count, char **arguments)
     static const struct {
         const char *name;
         void (*run)(void);
-    } abuses[] = {ABUSE(private_memory), ABUSE(shared_memory), ABUSE(file), ABUSE(leaks), ABUSE(nested_epoll), ABUSE(grow_and_shrink)};
+    } abuses[] = {ABUSE(private_memory), ABUSE(shared_memory), ABUSE(volunteer), ABUSE(file),
+                  ABUSE(leaks), ABUSE(nested_epoll), ABUSE(grow_and_shrink)};
     setvbuf(stdout, NULL, _IONBF, 0);
     for (int argument = 1; argument < count; argument++) {
         size_t index = 0;

@@ -3,12 +3,14 @@
 #include <linux/securebits.h>
 #include <mqueue.h>
 #include <netinet/in.h>
+#include <sched.h>
 #include <sys/msg.h>
 #include <sys/prctl.h>
 #include <sys/sem.h>
 #include <sys/shm.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
+#include <sys/statfs.h>
 #include <sys/syscall.h>
 #include <sys/timex.h>
 
@@ -197,6 +199,84 @@ static void each_cpu_has_folder(void)
     CHECK(access(path, X_OK) == 0);
 }
 
+static int adjust_oom_score(const char *text)
+{
+    return write(open("/proc/self/oom_score_adj", O_WRONLY | O_TRUNC), text, strlen(text));
+}
+
+static void user_adjusts_inherited_oom_score(void)
+{
+    char text[8] = "";
+    const int file = open("/proc/self/oom_score_adj", O_RDWR);
+    CHECK(read(file, text, sizeof text) == 3 && strcmp(text, "-5\n") == 0);
+    CHECK(setuid(NOBODY) == 0 && write(file, "7", 1) == 1 && write(file, "-5", 2) == 2);
+    CHECK(write(file, "-6", 2) == -1 && errno == EACCES);
+}
+
+static void oom_score_can_be_adjusted(void)
+{
+    CHECK(adjust_oom_score("1001") == -1 && errno == EINVAL);
+    CHECK(adjust_oom_score("-5\n") == 3);
+    in_child(user_adjusts_inherited_oom_score);
+}
+
+static void user_finds_process_1(void)
+{
+    struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3, .pid = 1};
+    struct __user_cap_data_struct data[2];
+    CHECK(setuid(NOBODY) == 0 && syscall(SYS_capget, &header, data) == 0);
+    CHECK(sched_setscheduler(1, SCHED_FIFO, &(struct sched_param){1}) == -1 && errno == EPERM);
+}
+
+static void process_1_exists(void)
+{
+    in_child(user_finds_process_1);
+}
+
+/* The quickest of many tries, which no load on the machine makes longer. */
+static int64_t time_of_statfs(void)
+{
+    int64_t least = INT64_MAX;
+    for (int try = 0; try < 200; try++) {
+        struct statfs status;
+        const int64_t start = now(CLOCK_MONOTONIC);
+        CHECK(statfs("/", &status) == 0);
+        const int64_t time = now(CLOCK_MONOTONIC) - start;
+        least = time < least ? time : least;
+    }
+    return least;
+}
+
+static void statfs_ignores_size_of_cache(void)
+{
+    static char block[16 * PAGE];
+    const int64_t before = time_of_statfs();
+    const int large = open("/usr/bin/python3", O_RDONLY);
+    while (read(large, block, sizeof block) > 0) {
+    }
+    CHECK(lseek(large, 0, SEEK_CUR) > 1000 * PAGE && time_of_statfs() < 3 * before);
+}
+
+static void realtime_spinners_can_be_stopped(void)
+{
+    volatile int *const must_stop = map(PAGE, MAP_SHARED);
+    const long cpus = sysconf(_SC_NPROCESSORS_ONLN);
+    CHECK(sched_setscheduler(0, SCHED_FIFO, &(struct sched_param){1}) == 0);
+    for (long index = 0; index < cpus; index++) {
+        if (fork() == 0) {
+            alarm(30);
+            while (!*must_stop) {
+            }
+            _exit(0);
+        }
+    }
+    CHECK(sched_setscheduler(0, SCHED_OTHER, &(struct sched_param){0}) == 0);
+    usleep(100000);
+    *must_stop = 1;
+    for (int status; wait(&status) > 0;)
+        CHECK(status == 0);
+}
+
 #define RUN(check) (check(), puts(#check))
 
 /* It must run as root. */
@@ -213,5 +293,9 @@ int main(int count, char **arguments)
     RUN(message_queue_describes_itself);
     RUN(proc_folder_serves_as_pidfd);
     RUN(each_cpu_has_folder);
+    RUN(oom_score_can_be_adjusted);
+    RUN(process_1_exists);
+    RUN(statfs_ignores_size_of_cache);
+    RUN(realtime_spinners_can_be_stopped);
     return 0;
 }

@@ -156,7 +156,7 @@ pub fn start_next() -> Option<Rc<Task>> {
 }
 
 #[inline]
-fn charge(task: &Task) -> u64 {
+pub(crate) fn charge(task: &Task) -> u64 {
     let now = clock::monotonic();
     let time = now - task.charged_at.replace(now);
     task.cpu_time.update(|total| total + time);

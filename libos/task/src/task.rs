@@ -70,6 +70,13 @@ impl Task {
         })
     }
 
+    /// For a new task. It has not slept, so it gets no credit with which to displace `creator`.
+    pub fn start_after(self: &Rc<Self>, creator: &Self) {
+        scheduler::charge(creator);
+        self.virtual_time.set(creator.virtual_time.get());
+        self.wake();
+    }
+
     /// A wake-up may come without a cause, so the task checks again what it waits for.
     #[inline]
     pub fn wake(self: &Rc<Self>) {

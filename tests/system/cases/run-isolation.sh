@@ -23,9 +23,10 @@ search 0
 expect_status 0 motte run -- linux-programs/probes neighbour
 expect_output '^shared memory: 1$' '^same address: 0$' '^new file: 0$'
 
-expect_status 0 motte run --memory 16M -- linux-programs/limits private_memory shared_memory file leaks nested_epoll
-expect_output 'private_memory: status 9' 'shared_memory: status 9' 'file: status 0' 'leaks: status 0' 'nested_epoll: status 0'
-expect_equal "the number of processes killed" "$(echo "$output" | grep -c 'out of memory: killed')" 2
+expect_status 0 motte run --memory 16M -- linux-programs/limits private_memory shared_memory volunteer file leaks nested_epoll
+expect_output 'private_memory: status 9' 'shared_memory: status 9' 'volunteer: status 0' 'file: status 0' \
+    'leaks: status 0' 'nested_epoll: status 0'
+expect_equal "the number of processes killed" "$(echo "$output" | grep -c 'out of memory: killed')" 3
 
 # Memory is taken as it is needed, and given back.
 idle=$(status_field epc_free_pages)

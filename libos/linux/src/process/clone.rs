@@ -108,6 +108,7 @@ fn new_process(call: &Call, arguments: &CloneArguments, pid: Pid) -> Result<Rc<P
         signals: parent.signals.fork(),
         exit_signal: arguments.exit_signal.into(),
         has_no_new_privileges: parent.has_no_new_privileges.clone(),
+        oom_adjustment: parent.oom_adjustment.clone(),
         is_dumpable: parent.is_dumpable.clone(),
         report_inputs: parent.report_inputs.fork(),
         ..Process::new(
@@ -211,6 +212,6 @@ fn start(call: &mut Call, arguments: &CloneArguments) -> Result<Rc<Thread>> {
     if arguments.has(CLONE_PIDFD) {
         let _ = call.install(pidfd::open(process, libos_vfs::OpenFlags::empty()), true);
     }
-    thread.task.wake();
+    thread.task.start_after(&call.thread.task);
     Ok(thread)
 }

@@ -27,7 +27,7 @@ pub use descriptors::{Descriptor, Descriptors, MAX_DESCRIPTORS};
 pub use exit::{Status, exit_thread};
 pub use group::{Group, Session};
 pub use limits::{LIMITS, Limit, Limits, UNLIMITED};
-pub use memory_pressure::out_of_memory;
+pub use memory_pressure::{OomAdjustment, out_of_memory, recently_evictable_pages};
 pub use thread::{Thread, current, find_thread};
 
 use crate::exec::Executable;
@@ -149,6 +149,7 @@ pub struct Process {
     pub is_subreaper: Cell<bool>,
     pub has_no_new_privileges: Cell<bool>,
     pub is_dumpable: Cell<bool>,
+    pub oom_adjustment: Cell<OomAdjustment>,
     /// MCL_FUTURE.
     pub locks_new_areas: Cell<bool>,
     pub report_inputs: ReportInputs,
@@ -194,6 +195,7 @@ impl Process {
             is_subreaper: Cell::new(false),
             has_no_new_privileges: Cell::new(false),
             is_dumpable: Cell::new(true),
+            oom_adjustment: Cell::default(),
             locks_new_areas: Cell::new(false),
             report_inputs: ReportInputs::default(),
             queue: WaitQueue::new(),

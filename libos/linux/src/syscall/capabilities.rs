@@ -15,7 +15,7 @@ use zerocopy::IntoBytes;
 
 use super::scheduling::thread_or_self;
 use crate::call::Call;
-use crate::process::Pid;
+use crate::process::{self, Pid};
 
 /// The low and the high words of the effective, permitted and inheritable sets.
 type Halves = [[u32; 3]; 2];
@@ -42,7 +42,17 @@ pub fn capget(call: &mut Call, header: u64, data: u64) -> Result {
         Ok(_) | Err(Errno::EINVAL) if data == 0 => return Ok(()),
         header => header?,
     };
-    let held = thread_or_self(call, pid)?.credentials.borrow().capabilities;
+    // A zombie has no thread, and nor has process 1.
+    let held = match thread_or_self(call, pid) {
+        Ok(thread) => thread.credentials.borrow().capabilities,
+        Err(error) => {
+            process::find(pid)
+                .ok_or(error)?
+                .credentials
+                .borrow()
+                .capabilities
+        }
+    };
     let sets = [held.effective, held.permitted, held.inheritable];
     let halves: Halves = [0, 32].map(|shift| sets.map(|set| (set >> shift) as u32));
     call.memory.write(data, &halves[..count])

@@ -134,6 +134,8 @@ pub fn priority_max(_call: &mut Call, policy: u32) -> Result<i32> {
 }
 
 fn set_class(call: &Call, tid: Pid, class: Option<Class>, parameter: u64) -> Result<Rc<Thread>> {
+    // It has no thread to schedule, but it does exist.
+    ensure(tid != process::INIT_PID, Errno::EPERM)?;
     let (realtime, thread): (i32, _) = (
         call.memory.read_optional(parameter)?.ok_or(Errno::EINVAL)?,
         thread_or_self(call, tid)?,

@@ -186,7 +186,7 @@ fn write_statfs(call: &Call, inode: &Inode, address: u64) -> Result {
     } else if file_system.has_names {
         (
             total as u64,
-            (free + libos_memory::evictable_pages()) as u64,
+            (free + crate::process::recently_evictable_pages()) as u64,
         )
     } else {
         (0, 0)

@@ -1,6 +1,7 @@
 //! Linux's rules: real-time tasks by priority, and below them the others by weighted fair queueing.
 //!
 //! A task's *virtual time* is its CPU time divided by its weight, and the one with the least runs next.
+//! Real-time tasks must leave the others a twentieth of the time, or one that spins could never be stopped.
 
 use alloc::collections::BinaryHeap;
 use alloc::rc::Rc;
@@ -15,6 +16,9 @@ const GRANULARITY: u64 = 2 * MILLISECOND;
 /// How far behind the others a task that has slept may start.
 const SLEEPER_CREDIT: u64 = 3 * MILLISECOND;
 const REALTIME_SLICE: u64 = 100 * MILLISECOND;
+/// How long real-time tasks may keep the others waiting, and how long those then go first.
+const REALTIME_BUDGET: u64 = 950 * MILLISECOND;
+const THROTTLED_TIME: u64 = 50 * MILLISECOND;
 
 struct Entry {
     /// The least runs first: by inverted real-time priority, by virtual time, and by arrival.
@@ -44,7 +48,12 @@ impl Eq for Entry {}
 
 #[derive(Default)]
 pub struct Fair {
+    realtime: BinaryHeap<Entry>,
     ready: BinaryHeap<Entry>,
+    /// What real-time tasks have used of their budget.
+    spent: u64,
+    /// What is left of the others' turn.
+    throttled_for: u64,
     /// The virtual time of the last task that was dequeued. It never falls.
     floor: u64,
     arrivals: i64,
@@ -64,49 +73,67 @@ fn weighted(task: &Task, time: u64) -> u64 {
     })
 }
 
+impl Fair {
+    fn is_throttled(&self) -> bool {
+        self.throttled_for > 0 && !self.ready.is_empty()
+    }
+
+    /// That of the first real-time task, or 0.
+    fn highest_priority(&self) -> u8 {
+        self.realtime.peek().map_or(0, |first| !first.key.0)
+    }
+}
+
 impl Policy for Fair {
     fn enqueue(&mut self, task: Rc<Task>, reason: Reason) {
         self.arrivals += 1;
-        let priority = task.priority.get();
-        let key = if priority.realtime > 0 {
-            // One that a higher priority has displaced keeps its place.
+        let priority = task.priority.get().realtime;
+        let (queue, key) = if priority > 0 {
+            // One that has been displaced keeps its place.
             let keeps_place = reason == Reason::Preempted
-                && self
-                    .ready
-                    .peek()
-                    .is_some_and(|first| first.key.0 < !priority.realtime);
-            (
-                !priority.realtime,
-                0,
-                if keeps_place {
-                    -self.arrivals
-                } else {
-                    self.arrivals
-                },
-            )
+                && (self.highest_priority() > priority || self.is_throttled());
+            let place = if keeps_place {
+                -self.arrivals
+            } else {
+                self.arrivals
+            };
+            (&mut self.realtime, (!priority, 0, place))
         } else {
             let least = match reason {
                 Reason::Yielded => self.ready.peek().map_or(0, |first| first.key.1),
                 _ => self.floor.saturating_sub(SLEEPER_CREDIT),
             };
             task.virtual_time.update(|time| time.max(least));
-            (!0, task.virtual_time.get(), self.arrivals)
+            (
+                &mut self.ready,
+                (!0, task.virtual_time.get(), self.arrivals),
+            )
         };
-        self.ready.push(Entry { key, task });
+        queue.push(Entry { key, task });
     }
 
     fn dequeue(&mut self, _vcpu: usize) -> Option<Rc<Task>> {
-        let first = self.ready.pop()?;
+        let queue = if self.realtime.is_empty() || self.is_throttled() {
+            &mut self.ready
+        } else {
+            self.throttled_for = 0;
+            &mut self.realtime
+        };
+        let first = queue.pop()?;
         self.floor = self.floor.max(first.key.1);
         Some(first.task)
     }
 
     fn remove(&mut self, task: &Rc<Task>) {
-        self.ready.retain(|entry| !Rc::ptr_eq(&entry.task, task));
+        for queue in [&mut self.realtime, &mut self.ready] {
+            queue.retain(|entry| !Rc::ptr_eq(&entry.task, task));
+        }
     }
 
     fn make_room(&mut self, tasks: usize) {
-        self.ready.reserve_exact(tasks - self.ready.len());
+        for queue in [&mut self.realtime, &mut self.ready] {
+            queue.reserve_exact(tasks - queue.len());
+        }
     }
 
     fn charge(&mut self, task: &Task, time: u64) {
@@ -116,20 +143,28 @@ impl Policy for Fair {
             if self.ready.is_empty() {
                 self.floor = self.floor.max(task.virtual_time.get());
             }
+            self.throttled_for = self.throttled_for.saturating_sub(time);
+            let earned = time.saturating_mul(REALTIME_BUDGET / THROTTLED_TIME);
+            self.spent = self.spent.saturating_sub(earned);
+        } else if !self.ready.is_empty() {
+            // A task is not charged while no other is ready, so most of a long time has kept nobody waiting.
+            self.spent += time.min(REALTIME_SLICE);
+            if self.spent >= REALTIME_BUDGET {
+                (self.spent, self.throttled_for) = (0, THROTTLED_TIME);
+            }
         }
     }
 
     fn should_preempt(&self, running: &Task, time: u64) -> bool {
-        let Some(first) = self.ready.peek() else {
-            return false;
-        };
-        let priority = running.priority.get();
-        match (!first.key.0).cmp(&priority.realtime) {
-            Ordering::Equal if priority.realtime == 0 => {
-                first.key.1.saturating_add(GRANULARITY) < running.virtual_time.get()
-            }
-            Ordering::Equal => priority.class == Class::RoundRobin && time >= REALTIME_SLICE,
-            ordering => ordering.is_gt(),
+        let (priority, highest) = (running.priority.get(), self.highest_priority());
+        if priority.realtime > 0 {
+            let has_had_turn = priority.class == Class::RoundRobin && time >= REALTIME_SLICE;
+            return self.is_throttled()
+                || highest > priority.realtime
+                || (highest == priority.realtime && has_had_turn);
         }
+        let is_behind =
+            |first: &Entry| first.key.1.saturating_add(GRANULARITY) < running.virtual_time.get();
+        (highest > 0 && self.throttled_for == 0) || self.ready.peek().is_some_and(is_behind)
     }
 }

@@ -1,5 +1,6 @@
 //! `/proc`: the parts that runtimes, shells and `ps` read.
 
+mod oom_score;
 mod process;
 mod system;
 mod text;

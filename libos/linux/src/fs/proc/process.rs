@@ -15,9 +15,10 @@ use libos_vfs::{
 };
 use linux_raw_sys::general::RLIMIT_RSS;
 
+use super::oom_score::AdjustmentFile;
 use super::text::Text;
 use super::{Numbered, Numbers, cpu_list, file_system};
-use crate::fs;
+use crate::fs::{self, Opener};
 use crate::process::{LIMITS, Pid, Process, State, Thread, UNLIMITED, current, name_bytes};
 use crate::signal::{Action, SignalSet};
 use crate::timer::TICKS_PER_SECOND;
@@ -37,6 +38,7 @@ enum Entry {
     Private(fn(&Subject, &mut Text) -> Result),
     Link(fn(&Process) -> Option<Rc<Inode>>),
     Folder(fn(&Subject) -> Numbered),
+    OomAdjustment,
 }
 
 const ENTRIES: &[(&str, Entry)] = &[
@@ -82,6 +84,7 @@ const ENTRIES: &[(&str, Entry)] = &[
         "exe",
         Entry::Link(|process| Some(process.executable.borrow().as_ref()?.0.clone())),
     ),
+    ("oom_score_adj", Entry::OomAdjustment),
     ("mounts", Entry::Public(|_, text| mounts(text, false))),
     ("mountinfo", Entry::Public(|_, text| mounts(text, true))),
 ];
@@ -89,7 +92,7 @@ const ENTRIES: &[(&str, Entry)] = &[
 impl Entry {
     fn kind(self) -> Kind {
         match self {
-            Self::Public(_) | Self::Private(_) => Kind::Regular,
+            Self::Public(_) | Self::Private(_) | Self::OomAdjustment => Kind::Regular,
             Self::Link(_) => Kind::Symlink,
             Self::Folder(_) => Kind::Directory,
         }
@@ -140,6 +143,12 @@ impl DirectorySource for Subject {
                 })),
                 0o444,
             ),
+            Entry::OomAdjustment => {
+                let opener = Opener(Box::new(move || {
+                    Box::new(AdjustmentFile(subject.process.clone()))
+                }));
+                (Content::Other(Rc::new(opener)), 0o644)
+            }
             Entry::Link(find) => (self.link(find), 0o777),
             Entry::Folder(make) => (
                 Content::Directory(Directory::new(Some(Box::new(make(self))))),

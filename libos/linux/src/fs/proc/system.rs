@@ -68,7 +68,7 @@ fn cpuinfo(text: &mut Text) -> Result {
 }
 
 fn meminfo(text: &mut Text) -> Result {
-    let ((total, free), cached) = (pool::total_and_free(), libos_memory::evictable_pages());
+    let ((total, free), cached) = (pool::total_and_free(), process::recently_evictable_pages());
     let lines = [
         ("MemTotal:", total),
         ("MemFree:", free),
