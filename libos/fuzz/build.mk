@@ -9,7 +9,7 @@ libos_fuzz := $(CARGO_TARGET_DIR)/debug/libos-fuzz
 fuzz_host := $(libos_fuzz) host $(FUZZ_PROGRAMS)/witness
 fuzz_process := unshare --map-root-user --net $(libos_fuzz) system-calls
 HOST_ORACLES := panic heap arguments variables user port signal clock content volume quote peer loopback length error memory buffer
-PROCESS_ORACLES := bystander memory hang
+PROCESS_ORACLES := bystander memory volume hang
 
 .PHONY: libos-fuzz fuzz-host fuzz-system-calls test-libos-fuzz
 libos-fuzz: $(FUZZ_PROGRAM_FILES)

@@ -52,6 +52,10 @@ fn nodes(program: Vec<u8>) -> Vec<Node> {
         node(PROGRAM_PATH, S_IFREG | 0o755, &program),
         node("/tmp", S_IFDIR | 0o1777, b""),
         node("/volume", S_IFDIR | 0o1777, b""),
+        // A new volume starts with these.
+        node("/volume/first", S_IFDIR | 0o755, b""),
+        node("/volume/first/file", S_IFREG | 0o644, &[1; 5000]),
+        node("/volume/first/link", S_IFLNK | 0o777, b"file"),
         node("/etc", S_IFDIR | 0o755, b""),
         node("/etc/resolv.conf", S_IFREG | 0o644, NAME_SERVERS.as_bytes()),
         node("/data", S_IFDIR | 0o755, b""),

@@ -96,8 +96,8 @@ impl Run<'_> {
             application_size: application.len() as u32,
             is_quiet: 0,
         };
-        let boots = match is_built && is_host && self.control.is_none() {
-            true => liar.random.u32(1..=3),
+        let boots = match is_built && self.control.is_none() {
+            true => liar.random.u32(1..=if is_host { 3 } else { 2 }),
             false => 1,
         };
         let (mut disks, mut report) = (Disks::new(self.program.image.clone()), Report::default());

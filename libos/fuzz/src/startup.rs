@@ -47,7 +47,12 @@ pub fn block(liar: &mut Liar, is_built: bool, may_be_malformed: bool) -> Vec<u8>
         block.extend(PublishedPort { port, is_udp }.as_bytes());
     }
     let directory = if lies { "/data" } else { "/tmp" };
-    let strings = [&["mock", directory, PROGRAM_PATH], &*arguments, &*variables];
+    let mut names = ["mock", directory, PROGRAM_PATH];
+    let long_name = "/".repeat(liar.length(1 << 20)) + PROGRAM_PATH;
+    if is_malformed && liar.one_in(2) {
+        names[liar.random.usize(..3)] = &long_name;
+    }
+    let strings = [&names, &*arguments, &*variables];
     block.extend((strings.concat().join("\0") + "\0").bytes());
     if is_built {
         block.extend([(file.len() as u32).as_bytes(), file.as_bytes()].concat());

@@ -3,7 +3,6 @@
 #include <arpa/inet.h>
 #include <limits.h>
 #include <linux/netlink.h>
-#include <linux/rtnetlink.h>
 #include <sys/socket.h>
 #include <sys/uio.h>
 #include <sys/un.h>
@@ -274,19 +273,15 @@ long message_header(void)
     }
     header.msg_iov = (void *)vectors();
     header.msg_iovlen = last_length;
-    if (one_in(6)) {
-        const long request = COPY(struct nlmsghdr, ONE_OF(16, 17, 32, edge()), ONE_OF(RTM_GETLINK, RTM_GETADDR, RTM_GETROUTE, small()), NLM_F_REQUEST | SOME_OF(NLM_F_DUMP, NLM_F_ACK), 0, 0);
-        header.msg_iov[0] = (struct iovec){(void *)request, 32};
-    }
     if (one_in(2)) {
         const struct {
             size_t length;
             int level, type, data[4];
         } rights = {CMSG_LEN(4 * below(5)), SOL_SOCKET, SCM_RIGHTS, {some(SOCKET), descriptor(), some(SOCKET), descriptor()}},
-          other = {ONE_OF(CMSG_LEN(12), CMSG_LEN(4), small()), ONE_OF(SOL_SOCKET, SOL_IP, SOL_IPV6), ONE_OF(SCM_CREDENTIALS, IP_PKTINFO, IPV6_PKTINFO, small()), {process(), user(), user()}};
+          other = {ONE_OF(CMSG_LEN(12), CMSG_LEN(4), small()), ONE_OF(SOL_SOCKET, SOL_IP, SOL_IPV6), ONE_OF(SCM_CREDENTIALS, IP_PKTINFO, IPV6_PKTINFO, small()), {one_in(2) ? getpid() : process(), user(), user()}};
         header.msg_control = (void *)copy(one_in(4) ? &other : &rights, sizeof rights);
         copy(&other, sizeof other);
-        header.msg_controllen = ONE_OF(sizeof rights, sizeof rights, 2 * sizeof rights, small());
+        header.msg_controllen = ONE_OF(sizeof rights, sizeof rights, CMSG_SPACE(12), 2 * sizeof rights, small());
     }
     return copy(&header, sizeof header);
 }

@@ -2,7 +2,7 @@
 #include <asm/prctl.h>
 #include <elf.h>
 #include <linux/futex.h>
-#include <linux/netlink.h>
+#include <linux/rtnetlink.h>
 #include <linux/sched.h>
 #include <mqueue.h>
 #include <net/if.h>
@@ -427,6 +427,15 @@ static void connect_to_listener(int family, int type)
         remember(SOCKET, accept4(listener, NULL, NULL, new_flags()));
 }
 
+static void ask_for_interfaces(void)
+{
+    const int link = remember(SOCKET, socket(AF_NETLINK, SOCK_RAW | SOCK_NONBLOCK, 0));
+    const long request = COPY(struct nlmsghdr, ONE_OF(16, 20, 32), ONE_OF(RTM_GETLINK, RTM_GETADDR, small()), NLM_F_REQUEST | ONE_OF(0, NLM_F_DUMP, NLM_F_ACK), 0, 0);
+    COPY(struct ifinfomsg, .ifi_family = ONE_OF(0, AF_INET, AF_INET6), .ifi_index = small());
+    CALL(write, link, request, ONE_OF(32, small()));
+    CALL(read, link, buffer(), last_length);
+}
+
 SUBJECT(sockets,
     STEP(remember(SOCKET, CALL(socket, ONE_OF(AF_UNIX, AF_INET, AF_INET, AF_INET6, AF_NETLINK), socket_type(), ONE_OF(0, 0, 0, 0, IPPROTO_UDPLITE))))
     STEP(int *const ends = (int *)output(); remember_pair(SOCKET, CALL(socketpair, AF_UNIX, socket_type(), 0, (long)ends), ends))
@@ -447,6 +456,8 @@ SUBJECT(sockets,
     STEP(ANY_CALL(ONE_OF(SYS_read, SYS_write, SYS_write), any_socket(), buffer(), last_length))
     STEP(CALL(ioctl, any_socket(), ONE_OF(FIONREAD, TIOCOUTQ, SIOCATMARK, 0x8900 + below(0x50)), one_in(2) ? COPY(struct ifreq, .ifr_name = "lo") : COPY(struct ifconf, length(), {(char *)output()})))
     STEP(CALL(poll, COPY(struct pollfd, any_socket(), -1, 0), 1, below(3)))
+    STEP(CALL(setsockopt, any_socket(), SOL_SOCKET, ONE_OF(SO_PASSCRED, SO_REUSEPORT, SO_RCVBUF, SO_SNDBUF, SO_PEEK_OFF, SO_RCVLOWAT), COPY(int, small()), 4))
+    STEP(one_in(3) ? ask_for_interfaces() : (void)0)
     STEP(CALL(close, any_socket()))
 )
 

@@ -12,6 +12,7 @@ static __thread sigjmp_buf after_fault;
 static __thread bool may_fault;
 static __thread long last_number;
 static atomic_int children, signals;
+static uint64_t spoiling_odds = UINT64_MAX;
 
 static void search(const void *memory, size_t size)
 {
@@ -42,9 +43,9 @@ static long raw_call(long number, const long arguments[6])
 
 long invoke(long number, long arguments[6])
 {
-    if (one_in(8))
+    if (one_in(spoiling_odds))
         arguments[below(below(6) + 1)] = edge();
-    if (arena_used && one_in(10)) {
+    if (arena_used && one_in(spoiling_odds)) {
         const long value = edge();
         memcpy(arena + below(arena_used < 256 ? arena_used : 256) / 4 * 4, &value, ONE_OF(4, 8));
     }
@@ -167,6 +168,7 @@ void be_hostile(void)
     const char *const home = one_in(2) ? "/tmp/home" : "/volume/home";
     mkdir(home, 0777);
     (void)!chdir(home);
+    spoiling_odds = ONE_OF(2, 4, 8, 30);
     choose_subjects();
     open_every_kind();
     make_calls(CALLS);

@@ -1,5 +1,6 @@
 /* The fuzzer of system calls. This first process starts a bystander and then, round after round, a hostile
  * process. It gets that going again when it blocks, ends it with all its children, and has the bystander checked. */
+#include <ftw.h>
 #include <grp.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
@@ -86,6 +87,18 @@ static unsigned long run_round(void)
     return progress->calls & 0xffff;
 }
 
+/* Whatever an earlier boot has done to the volume, all of it can be read and removed. */
+static int read_and_remove(const char *path, const struct stat *status, int type, struct FTW *place)
+{
+    static char content[16 * PAGE];
+    const int file = S_ISREG(status->st_mode) && !is_control("volume") ? open(path, O_RDONLY) : -1;
+    const bool is_whole = type != FTW_NS && type != FTW_DNR && (!S_ISREG(status->st_mode) || read(file, content, sizeof content) >= 0);
+    close(file);
+    if (!is_whole || (place->level > 0 && remove(path) != 0))
+        found("volume", "%s fails with %d", path, errno);
+    return 0;
+}
+
 int main(void)
 {
     struct utsname system;
@@ -97,6 +110,7 @@ int main(void)
     sigfillset(&all);
     sigprocmask(SIG_BLOCK, &all, NULL);
     umask(0);
+    nftw("/volume", read_and_remove, 50, FTW_DEPTH | FTW_PHYS);
     chmod("/tmp", 01777);
     chmod("/volume", 01777);
     is_root = is_control("none") && one_in(5);

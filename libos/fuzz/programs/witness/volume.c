@@ -6,6 +6,7 @@
 #include <dirent.h>
 #include <sys/stat.h>
 #include <sys/statfs.h>
+#include <sys/xattr.h>
 
 #include "parts.h"
 
@@ -88,6 +89,14 @@ static void use_file(int file)
         posix_fadvise(file, 0, 0, POSIX_FADV_DONTNEED);
         break;
     case 9: {
+        const uint64_t value[] = {number, mix(number)};
+        const ssize_t length = received(fgetxattr(file, "user.a", guarded(100), 100));
+        if (length >= 0 && length != sizeof value)
+            found("volume", "an attribute has changed");
+        checked(fsetxattr(file, "user.a", value, sizeof value, 0));
+        break;
+    }
+    case 10: {
         char *const page = mmap(NULL, PAGE, PROT_READ, MAP_SHARED, file, first * SECTOR & -PAGE);
         if (page != MAP_FAILED)
             try_mapping(check_mapped, page), munmap(page, PAGE);
