@@ -151,10 +151,12 @@ impl AddressSpace {
             .ok_or(Fault::Unmapped)
     }
 
-    /// Faults in each page of `range`.
+    /// Faults in each page of `range`, up to the size of the memory. Pages that are only read can share a
+    /// frame, so nothing else would stop a call that keeps the kernel's lock for minutes.
     pub fn populate(&self, range: Range<u64>, access: Access) -> Result<(), Fault> {
         range
             .step_by(PAGE as usize)
+            .take(libos_core::pool::total_and_free().0)
             .try_for_each(|page| self.handle_fault(page, access))
     }
 

@@ -20,11 +20,20 @@ static void segment_base_is_an_address_of_a_process(void)
     FAILS(syscall(SYS_arch_prctl, ARCH_SET_GS, (1l << 47) - 1), EPERM);
 }
 
+static void populating_ends_with_the_memory(void)
+{
+    const size_t size = 1ul << 40;
+    char *const memory = mmap(NULL, size, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_POPULATE, -1, 0);
+    unsigned char is_resident;
+    CHECK(memory != MAP_FAILED && mincore(memory + (1 << 30), PAGE, &is_resident) == 0 && !is_resident);
+}
+
 int main(void)
 {
     void (*const checks[])(void) = {
         queue_is_checked_whatever_the_flags,
         segment_base_is_an_address_of_a_process,
+        populating_ends_with_the_memory,
     };
     if (!read_greeting())
         return 2;
