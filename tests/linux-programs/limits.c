@@ -33,6 +33,8 @@ static void shared_memory(void)
 /* A small process that has asked for it is killed before the one that takes the memory. */
 static void volunteer(void)
 {
+    int ends[2];
+    CHECK(pipe2(ends, O_NONBLOCK) == 0);
     const pid_t child = fork();
     if (child == 0) {
         memset(map(256 * PAGE, MAP_PRIVATE), 1, 256 * PAGE);
@@ -43,9 +45,11 @@ static void volunteer(void)
     char path[40];
     snprintf(path, sizeof path, "/proc/%d/oom_score_adj", child);
     CHECK(write(open(path, O_WRONLY), "1000", 4) == 4);
-    while (waitpid(child, &status, WNOHANG) == 0)
+    /* Its descriptors close with the kill, before it has run again. */
+    close(ends[1]);
+    while (read(ends[0], path, 1) != 0)
         write_at(map(PAGE, MAP_PRIVATE));
-    CHECK(status == SIGKILL);
+    CHECK(status_of(child) == SIGKILL);
 }
 
 static void file(void)
