@@ -18,7 +18,8 @@ pub const MAX_RATIO: u64 = 100;
 /// The extended headers and sparse map of one member of a tar file.
 pub const MAX_HEADERS: u64 = 1 << 20;
 pub const MAX_ZSTD_WINDOW: u64 = 32 << 20;
-pub const MAX_JSON: u64 = 4 << 20;
+/// A configuration can take 14 times its size in memory, and is kept while the layers are unpacked.
+pub const MAX_JSON: u64 = 1 << 20;
 pub const MAX_LAYERS: usize = 256;
 /// The manifests and indexes that are read to find the image.
 pub const MAX_MANIFESTS: usize = 256;

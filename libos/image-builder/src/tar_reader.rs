@@ -135,18 +135,18 @@ pub struct TarReader<R> {
     content_end: u64,
     /// Where the current member's first header starts.
     headers_start: u64,
-    needs_end_marker: bool,
+    has_digest: bool,
 }
 
 impl<R: BufRead> TarReader<R> {
     /// Without a digest, only the end marker shows that no member is missing.
-    pub fn new(input: R, needs_end_marker: bool) -> Self {
+    pub fn new(input: R, has_digest: bool) -> Self {
         Self {
             input,
             position: 0,
             content_end: 0,
             headers_start: 0,
-            needs_end_marker,
+            has_digest,
         }
     }
 
@@ -203,7 +203,7 @@ impl<R: BufRead> TarReader<R> {
             return Ok(Some(Header::from_byte_slice(&record).clone()));
         }
         let is_whole = record.len() as u64 == RECORD;
-        if is_zero(&record) && start == self.headers_start && (is_whole || !self.needs_end_marker) {
+        if is_zero(&record) && start == self.headers_start && (is_whole || self.has_digest) {
             return Ok(None);
         }
         ensure!(start > 0, "it is not a tar file");
@@ -226,15 +226,16 @@ impl<R: BufRead> TarReader<R> {
                 _ => return self.member(&header, size, extensions, budget).map(Some),
             }
         }
-        // A checksum or a digest is checked only at the very end. The bytes may also be a second archive.
-        let is_complete = self.pass(u64::MAX, |rest| {
+        // A checksum or a digest is checked only at the very end.
+        let has_digest = self.has_digest;
+        self.pass(u64::MAX, |rest| {
             ensure!(
-                is_zero(rest),
+                has_digest || is_zero(rest),
                 "the tar file is damaged, or is several joined together: there is data after its end"
             );
             budget.content(rest.len() as u64)
-        });
-        is_complete.map(|_| None)
+        })?;
+        Ok(None)
     }
 
     fn member(

@@ -68,7 +68,7 @@ impl Unpacker {
     pub fn apply(&mut self, tar: impl Read, role: Role) -> Result<()> {
         self.tree.start_layer();
         let input = BufReader::with_capacity(BUFFER_SIZE, tar);
-        let mut reader = TarReader::new(input, role == Role::Archive);
+        let mut reader = TarReader::new(input, role == Role::Layer);
         while let Some(member) = reader.next(&self.tree.budget)? {
             (self.add(&member, &mut reader, role))
                 .with_context(|| format!("at {}", show(&member.path)))?;

@@ -4,7 +4,7 @@ use anyhow::Result;
 use serde::Deserialize;
 
 use super::digest::Digest;
-use super::{Blob, Chooser, Image, Platform};
+use super::{Blob, Chooser, Image};
 use crate::files::Files;
 
 #[derive(Deserialize)]
@@ -43,7 +43,7 @@ pub fn offer_images(files: &Files, manifests: Vec<Manifest>, chooser: &mut Choos
             },
             layers: manifest.layers.into_iter().flatten().map(blob).collect(),
         };
-        chooser.offer(files, image, &Platform::default())?;
+        chooser.offer(files, image, true)?;
     }
     Ok(())
 }

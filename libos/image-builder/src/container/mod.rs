@@ -52,7 +52,7 @@ impl Blob {
 }
 
 /// Go writes `null` for an empty list, so each field here is optional.
-#[derive(Default, Deserialize)]
+#[derive(Deserialize)]
 struct Platform {
     os: Option<String>,
     architecture: Option<String>,
@@ -150,15 +150,15 @@ impl Chooser {
         platform.is_supported()
     }
 
-    /// `listed` is what an index says of its platform.
-    fn offer(&mut self, files: &Files, image: Image, listed: &Platform) -> Result<()> {
+    /// `is_baseline` is false if an index lists it for newer CPUs only.
+    fn offer(&mut self, files: &Files, image: Image, is_baseline: bool) -> Result<()> {
         ensure!(
             image.layers.len() <= MAX_LAYERS,
             "it has more than {MAX_LAYERS} layers, which is the limit"
         );
         let platform = image.configuration.json(files)?;
         if self.accepts(&platform) {
-            let images = match platform.is_baseline() && listed.is_baseline() {
+            let images = match platform.is_baseline() && is_baseline {
                 true => &mut self.baseline,
                 false => &mut self.variants,
             };

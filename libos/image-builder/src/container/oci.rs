@@ -62,8 +62,9 @@ pub fn offer_images(files: &Files, chooser: &mut Chooser) -> Result<()> {
         digest: None,
     };
     let mut seen = HashSet::new();
-    let mut pending = VecDeque::from([(index, None, Platform::default())]);
-    while let Some((blob, name, platform)) = pending.pop_front() {
+    // Nothing in it has a size that the source chooses.
+    let mut pending = VecDeque::from([(index, None, true)]);
+    while let Some((blob, name, is_baseline)) = pending.pop_front() {
         let document: Document = blob.json(files)?;
         for descriptor in document.manifests.unwrap_or_default() {
             // The blobs of other platforms are often missing.
@@ -74,7 +75,10 @@ pub fn offer_images(files: &Files, chooser: &mut Chooser) -> Result<()> {
                 let name = (descriptor.name().or_else(|| name.clone()))
                     .map(|name: String| name.chars().take(256).collect());
                 let blob = descriptor.blob();
-                pending.push_back((blob, name, descriptor.platform.unwrap_or_default()));
+                let is_baseline = descriptor
+                    .platform
+                    .is_none_or(|listed| listed.is_baseline());
+                pending.push_back((blob, name, is_baseline));
             }
         }
         // Signatures and other artifacts have manifests too.
@@ -96,7 +100,7 @@ pub fn offer_images(files: &Files, chooser: &mut Chooser) -> Result<()> {
                 configuration: config.blob(),
                 layers: layers.iter().map(Descriptor::blob).collect(),
             };
-            chooser.offer(files, image, &platform)?;
+            chooser.offer(files, image, is_baseline)?;
         }
     }
     Ok(())

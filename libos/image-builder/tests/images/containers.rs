@@ -157,6 +157,16 @@ fn later_layers_replace_merge_and_link() {
 }
 
 #[test]
+fn a_layer_may_lack_its_padding_or_have_more_after_its_end() {
+    let workspace = Workspace::new();
+    let mut unpadded = tar().file("a", "1").0;
+    unpadded.truncate(unpadded.len() - 511);
+    let littered = [tar().file("b", "2").end(), b"litter".to_vec()].concat();
+    workspace.index(&[workspace.manifest("amd64", &[unpadded, Vec::new(), littered])]);
+    assert_eq!(workspace.build("oci").summary(), "/a=1 /b=2");
+}
+
+#[test]
 fn the_image_for_this_platform_is_chosen() {
     let workspace = Workspace::new();
     let image = |architecture, content| {
