@@ -1,4 +1,4 @@
-# The image builder's time and memory, on large and on hostile sources. It needs 4 GiB of disk.
+# The image builder's time and memory, on large and on hostile sources. It needs 4 GiB of disk, and 1.2 million inodes.
 
 .PHONY: test-image-scale
 test-image-scale:

@@ -12,23 +12,26 @@ use flate2::Compression;
 use flate2::write::GzEncoder;
 use libos_image_builder::Source;
 use libos_image_builder::limits::{MAX_ENTRIES, MAX_TEXT};
-use rustix::time::{ClockId, clock_gettime};
 use serde_json::json;
 use sha2::{Digest, Sha256};
 use tar::{EntryType, Header};
 
 const MAX_MEBIBYTES: f64 = 256.0;
-/// The most CPU time for ten times the input, as a multiple. The page cache makes short runs cheaper.
+/// The most user time for ten times the input, as a multiple. Linux's own time depends on its page cache.
 const MAX_GROWTH: f64 = 25.0;
+/// Shorter times are too coarse to compare with.
+const MIN_SECONDS: f64 = 0.05;
 const MAX_SECONDS_TO_REFUSE: f64 = 20.0;
 
 type Tar = tar::Builder<BufWriter<File>>;
 
-/// Prints the CPU's seconds, the peak memory in MiB, and the outcome.
+/// Prints the user and system time in seconds, the peak memory in MiB, and the outcome.
 fn build(source: &Path, folder: &Path) -> Result<()> {
     let written = Source::open(source, folder, &[], &mut |_| {})
         .and_then(|source| source.write(&mut tempfile::tempfile_in(folder)?, 0, &mut |_| {}));
-    let time = clock_gettime(ClockId::ProcessCPUTime);
+    let stat = fs::read_to_string("/proc/self/stat")?;
+    let ticks = stat.split(' ').skip(13).take(2).map(str::parse::<f64>);
+    let ticks = ticks.collect::<Result<Vec<_>, _>>()?;
     let status = fs::read_to_string("/proc/self/status")?;
     let mut words = status
         .split_whitespace()
@@ -38,23 +41,24 @@ fn build(source: &Path, folder: &Path) -> Result<()> {
         Ok(written) => format!("built, {} MiB", written.size >> 20),
         Err(error) => format!("refused: {}", error.root_cause()),
     };
-    let seconds = time.tv_sec as f64 + time.tv_nsec as f64 / 1e9;
-    println!("{}", json!([seconds, peak / 1024.0, outcome]));
+    let [user, system] = [ticks[0] / 100.0, ticks[1] / 100.0];
+    println!("{}", json!([user, system, peak / 1024.0, outcome]));
     Ok(())
 }
 
-/// Returns the CPU's seconds.
+/// Returns the user time.
 fn measure(title: &str, source: &Path, expected: &str) -> Result<f64> {
     let mut child = Command::new(std::env::current_exe()?);
     let output = child.arg(source.with_file_name("")).arg(source).output()?;
-    let (seconds, mebibytes, outcome): (f64, f64, String) = serde_json::from_slice(&output.stdout)
-        .with_context(|| format!("{title}: {}", String::from_utf8_lossy(&output.stderr)))?;
-    println!("| {title} | {seconds:.2} s | {mebibytes:.0} MiB | {outcome} |");
+    let (user, system, mebibytes, outcome): (f64, f64, f64, String) =
+        serde_json::from_slice(&output.stdout)
+            .with_context(|| format!("{title}: {}", String::from_utf8_lossy(&output.stderr)))?;
+    println!("| {title} | {user:.2} s | {system:.2} s | {mebibytes:.0} MiB | {outcome} |");
     ensure!(outcome.contains(expected), "expected: {expected}");
     ensure!(mebibytes < MAX_MEBIBYTES, "too much memory");
-    let is_quick = outcome.starts_with("built") || seconds < MAX_SECONDS_TO_REFUSE;
+    let is_quick = outcome.starts_with("built") || user + system < MAX_SECONDS_TO_REFUSE;
     ensure!(is_quick, "too slow");
-    Ok(seconds)
+    Ok(user)
 }
 
 fn header(kind: EntryType, size: u64) -> Header {
@@ -160,24 +164,42 @@ fn measure_size(folder: &Path, mebibytes: usize) -> Result<Vec<f64>> {
     Ok(seconds)
 }
 
-/// They are in one folder, with names as long as the limit allows, behind zstd's largest window.
-fn measure_count(folder: &Path, count: u64, expected: &str) -> Result<Vec<f64>> {
+/// It is as long as the limit allows, and they come in no order.
+fn name(index: u64) -> String {
     let width = (MAX_TEXT / MAX_ENTRIES) as usize;
-    let name = |index: u64| format!("{:0width$}", index.reverse_bits());
+    format!("{:0width$}", index.reverse_bits())
+}
+
+/// They are in one folder, behind zstd's largest window.
+fn measure_archived_files(folder: &Path, count: u64, expected: &str) -> Result<f64> {
     write_tar(&folder.join("tar"), |tar| {
         (0..count).try_for_each(|index| add_file(tar, &name(index), b"content"))
     })?;
     run(folder, "zstd -1 --long=25 <tar >zstd; rm tar")?;
-    Ok(vec![measure(
+    measure(
         &format!("Tar file with zstd, {count} files"),
         &folder.join("zstd"),
         expected,
-    )?])
+    )
+}
+
+fn measure_count(folder: &Path, count: u64) -> Result<Vec<f64>> {
+    let root = folder.join("root");
+    fs::create_dir(&root)?;
+    for index in 0..count {
+        File::create(root.join(name(index)))?;
+    }
+    let seconds = measure(&format!("Folder, {count} empty files"), &root, "built")?;
+    fs::remove_dir_all(root)?;
+    Ok(vec![
+        seconds,
+        measure_archived_files(folder, count, "built")?,
+    ])
 }
 
 fn measure_hostile(folder: &Path) -> Result<()> {
     let tar = folder.join("tar");
-    measure_count(folder, MAX_ENTRIES + 1, "more than 1200000 files")?;
+    measure_archived_files(folder, MAX_ENTRIES + 1, "more than 1200000 files")?;
 
     write_tar(&tar, |tar| add_file(tar, "zeros", &vec![0; 64 << 20]))?;
     run(
@@ -239,7 +261,7 @@ fn check_linear(small: Vec<f64>, large: Vec<f64>) -> Result<()> {
     let is_linear = small
         .iter()
         .zip(large)
-        .all(|(small, large)| large < MAX_GROWTH * small);
+        .all(|(small, large)| large < MAX_GROWTH * small.max(MIN_SECONDS));
     ensure!(is_linear, "the time grows faster than the source");
     Ok(())
 }
@@ -252,10 +274,9 @@ fn main() -> Result<()> {
     }
     let folder = tempfile::tempdir_in(folder)?;
     let folder = folder.path();
-    println!("| Source | CPU time | Peak memory | Outcome |\n|---|---|---|---|");
+    println!("| Source | User time | System time | Peak memory | Outcome |\n|---|---|---|---|---|");
     check_linear(measure_size(folder, 100)?, measure_size(folder, 1024)?)?;
-    let [few, many] =
-        [MAX_ENTRIES / 10, MAX_ENTRIES].map(|count| measure_count(folder, count, "built"));
+    let [few, many] = [MAX_ENTRIES / 10, MAX_ENTRIES].map(|count| measure_count(folder, count));
     check_linear(few?, many?)?;
     measure_hostile(folder)
 }

@@ -36,7 +36,7 @@ fn or_stop<T>(result: libos_root_image::Result<T>) -> Result<T> {
     result.map_err(|error| match error {
         Error::Malformed => Errno::EIO,
         Error::Unreadable(_) | Error::Changed(_) => {
-            libos_host::log(format_args!("{error}"));
+            libos_host::log(format_args!("motte: {error}"));
             libos_host::exit(FAILURE)
         }
     })
