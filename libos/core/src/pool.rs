@@ -104,6 +104,7 @@ pub(crate) unsafe fn references<'a>(offset: u64) -> &'a Cell<u32> {
 impl Pool {
     #[cold]
     fn grow(&self) -> Result<u64, OutOfMemory> {
+        self.was_refused.set(false);
         let chunk = self
             .present
             .first(0, max_chunks(), false)

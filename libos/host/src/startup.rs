@@ -60,7 +60,8 @@ fn take_many<T>(
 }
 
 impl Startup {
-    pub fn fetch() -> Result<Self> {
+    /// The block may take `size` bytes, and have so many `strings` as arguments, variables and files.
+    pub fn fetch(size: usize, strings: usize) -> Result<Self> {
         let mut block = Vec::new();
         loop {
             let start = block.len();
@@ -71,18 +72,23 @@ impl Startup {
                 &[Errno::EIO],
             )?;
             if length == 0 {
-                return Self::parse(&block);
+                return Self::parse(&block, strings);
             }
-            ensure(start + length <= Header::MAX_SIZE, Errno::E2BIG)?;
+            ensure(start + length <= size, Errno::E2BIG)?;
             frames::reserve(2 * (start + length))?;
             block.resize(start + length, 0);
             VolatileMut::from(&mut block[start..]).copy_from(host::bytes(TRANSFER).read_only());
         }
     }
 
-    fn parse(mut block: &[u8]) -> Result<Self> {
+    fn parse(mut block: &[u8], strings: usize) -> Result<Self> {
         let bytes = &mut block;
         let header: Header = take(bytes)?;
+        let counts = [header.arguments, header.variables, header.files];
+        ensure(
+            counts.iter().all(|&count| count as usize <= strings),
+            Errno::E2BIG,
+        )?;
         Ok(Self {
             header,
             groups: take_many(bytes, header.groups, take)?,

@@ -80,8 +80,20 @@ fn variables(application: &Application, mut offered: Vec<Vec<u8>>) -> Vec<Vec<u8
     variables
 }
 
+/// The heap never shrinks, so a padded offer would leave the programs less memory than the manifest says.
+fn fetch_offer(application: &Application) -> Result<Startup> {
+    const MOST_STRINGS: usize = 4096;
+    let host = &application.host;
+    let size = match host.arguments || !host.variables.is_empty() || !host.files.is_empty() {
+        true => Header::MAX_SIZE,
+        false => (64 << 10) + size_of_val(&application.ports[..]),
+    };
+    Startup::fetch(size, MOST_STRINGS)
+}
+
 /// Builds the start anew, so that nothing of the host's offer is used unless it is named here.
-pub fn startup(application: &Application, mut offered: Startup) -> Result<Startup> {
+pub fn startup(application: &Application) -> Result<Startup> {
+    let mut offered = fetch_offer(application)?;
     let added = match application.host.arguments {
         true => offered.arguments,
         false => Vec::new(),

@@ -19,6 +19,7 @@ use crate::signal::{Signal, SignalInfo, SignalSet};
 use crate::{fs, syscall, unsupported};
 
 pub fn start() {
+    libos_task::set_reclaimer(frames::make_room);
     // It sets the clocks.
     libos_host::poll(NEVER);
     let (startup, root) = prepare().unwrap_or_else(|error| fail(b"the program", error));
@@ -38,13 +39,16 @@ fn prepare() -> Result<(Startup, Rc<Inode>)> {
     #[cfg(feature = "application")]
     if let Some(application) = application::get() {
         application::check_signature(application);
-        let mut startup = application::startup(application, Startup::fetch()?)?;
+        let mut startup = application::startup(application)?;
         let root = application::mount(application, core::mem::take(&mut startup.files))?;
         return Ok((startup, root));
     }
     #[cfg(feature = "host-files")]
     if !is_application() {
-        let (startup, root) = (Startup::fetch()?, fs::mount_all(fs::host::root()?));
+        let (startup, root) = (
+            Startup::fetch(libos_abi::request::Startup::MAX_SIZE, usize::MAX)?,
+            fs::mount_all(fs::host::root()?),
+        );
         fs::redirect_name_servers(&root, &credentials(&startup)?);
         return Ok((startup, root));
     }

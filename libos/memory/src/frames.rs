@@ -18,8 +18,9 @@ pub fn end_on_refusal(end: fn() -> !) {
     ON_REFUSAL.set(Some(end));
 }
 
+/// For an allocation that has failed. Returns whether to try it again.
 #[cold]
-fn make_room() -> bool {
+pub fn make_room() -> bool {
     let was_refused = pool::take_refusal();
     let has_evicted = object::evict_cached_pages();
     match ON_REFUSAL.get() {

@@ -19,4 +19,4 @@ mod wait_queue;
 
 pub use errno::{Errno, Result, ensure};
 pub use task::{Class, Priority, Task};
-pub use wait_queue::{Events, Observer, WaitQueue};
+pub use wait_queue::{Events, Observer, WaitQueue, set_reclaimer};

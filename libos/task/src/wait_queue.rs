@@ -2,7 +2,7 @@
 
 use alloc::rc::{Rc, Weak};
 use alloc::vec::Vec;
-use core::cell::RefCell;
+use core::cell::{Cell, RefCell};
 
 use crate::{Result, Task};
 
@@ -47,11 +47,22 @@ pub struct WaitQueue {
     observers: RefCell<Vec<Weak<dyn Observer>>>,
 }
 
+libos_core::kernel_local! {
+    static RECLAIMER: Cell<fn() -> bool> = Cell::new(|| false);
+}
+
+/// Names the function, of a layer above, that frees memory for a queue and returns whether it has.
+pub fn set_reclaimer(reclaim: fn() -> bool) {
+    RECLAIMER.set(reclaim);
+}
+
 /// Makes room for one entry, in constant time on average.
 fn make_room<T>(entries: &mut Vec<T>, is_current: impl FnMut(&T) -> bool) -> Result {
     if entries.len() == entries.capacity() {
         entries.retain(is_current);
-        libos_core::heap::reserve(2 * size_of_val(&entries[..]))?;
+        while let Err(error) = libos_core::heap::reserve(2 * size_of_val(&entries[..])) {
+            RECLAIMER.get()().then_some(()).ok_or(error)?;
+        }
         entries.reserve_exact(entries.len().max(1));
     }
     Ok(())

@@ -69,6 +69,12 @@ build 'memory = "64G"' "$hog"
 expect_status 125 motte run app
 expect_output 'no more enclave memory'
 
+build '' 'yes; echo went on >&2'
+expect_equal "the output up to a closed pipe" "$({ motte run app | head -n 1; } 2>&1)" y
+build '' 'for _ in 1 2 3; do echo lost || echo noticed >&2; sleep 0.1; done'
+expect_status 125 sh -c 'motte run app >/dev/full'
+echo "$output" | grep -q noticed && fail "the program saw the host's error"
+
 # A resolver on loopback is the host's only in the host's own file.
 echo 'nameserver 127.0.0.1' >root/etc/resolv.conf
 build '' 'cat /etc/resolv.conf'

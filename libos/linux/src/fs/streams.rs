@@ -17,7 +17,9 @@ use libos_vfs::{Attributes, Content, File, Inode, Kind, OpenFile, OpenFlags};
 use linux_raw_sys::ioctl::{FIONREAD, TCGETS, TIOCGWINSZ};
 
 use super::Opener;
-use crate::process::{Descriptor, Process};
+use crate::process::{Descriptor, Process, Status};
+use crate::signal::Signal;
+use crate::start::{end, is_application, passes_stream};
 use crate::terminal::{Terminal, Termios, Window};
 
 const PIPE_BUF: usize = 4096;
@@ -93,10 +95,7 @@ impl Endpoint for Stream {
     }
 
     fn failed(self: Rc<Self>, error: Errno) {
-        // EPIPE raises a signal, by which the host could end one process of its choice.
-        let is_hidden = crate::start::is_application() && error == Errno::EPIPE;
-        self.error
-            .set(Some(if is_hidden { Errno::EIO } else { error }));
+        self.error.set(Some(error));
         self.queue.wake(Events::all());
     }
 }
@@ -125,7 +124,15 @@ impl File for StreamFile {
 
     fn write(&self, _open: &OpenFile, _offset: u64, buffer: &mut Buffer) -> Result {
         ensure(!self.0.is_input, Errno::EBADF)?;
-        self.0.error.get().map_or(Ok(()), Err)?;
+        match self.0.error.get() {
+            // With an error or SIGPIPE, the host could end one process of its choice.
+            Some(Errno::EPIPE) if is_application() => end(Status::Killed(Signal::PIPE)),
+            Some(_) if is_application() => {
+                buffer.skip(usize::MAX);
+                return Ok(());
+            }
+            error => error.map_or(Ok(()), Err)?,
+        }
         // As in a pipe, a short write is never split.
         ensure(
             self.0.channel.room() >= buffer.remaining().min(PIPE_BUF),
@@ -138,6 +145,7 @@ impl File for StreamFile {
     fn poll(&self) -> Events {
         let stream = &self.0;
         match stream.is_input {
+            false if stream.error.get().is_some() && is_application() => Events::WRITABLE,
             _ if stream.error.get().is_some() => Events::ERROR,
             true if !stream.received.borrow().is_empty() => Events::READABLE,
             true if let Some(pending) = stream.pending.get() => pending.events,
@@ -228,7 +236,7 @@ pub fn open_standard(process: &Process, startup: &Startup) -> Result {
     for number in 0..3 {
         let is_terminal = startup.terminals >> number & 1 != 0;
         let open = match &console {
-            _ if !crate::start::passes_stream(number) => open_null()?,
+            _ if !passes_stream(number) => open_null()?,
             Some(console) if is_terminal || number < 2 => console.clone(),
             _ => {
                 let (inode, flags) = (
