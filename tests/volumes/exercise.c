@@ -1,7 +1,9 @@
 /* Uses the volume at /data, for tests/system/cases/run-volumes.sh. */
 #include <sys/resource.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/uio.h>
+#include <sys/un.h>
 #include <sys/xattr.h>
 
 #include "../linux-programs/check.h"
@@ -162,9 +164,13 @@ static void make_names(void)
     snprintf(path, sizeof path, "/proc/self/fd/%d", unlinked);
     CHECK(holds(path, "still open"));
 
-    /* Its dirty page must outlive the only name that is cached. */
+    /* A socket stays bound when the cached inodes go. A dirty page outlives the only name that is cached. */
+    const struct sockaddr_un address = {AF_UNIX, "socket"};
+    const int listener = socket(AF_UNIX, SOCK_STREAM, 0);
+    CHECK(bind(listener, (void *)&address, sizeof address) == 0 && listen(listener, 1) == 0);
     CHECK(close(create("first", 0)) == 0 && link("first", "second") == 0 && syncfs(unlinked) == 0);
     exhaust_memory();
+    CHECK(connect(socket(AF_UNIX, SOCK_STREAM, 0), (void *)&address, sizeof address) == 0);
     const int file = create("first", 0);
     put(file, "kept");
     CHECK(close(file) == 0 && unlink("first") == 0);

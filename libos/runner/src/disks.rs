@@ -8,6 +8,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use libos_abi::request::{BLOCK, Request};
+use rustix::fs::Advice;
 use rustix::io::Errno;
 
 use crate::application::ApplicationFile;
@@ -48,6 +49,10 @@ impl Disk {
                 let path = path.canonicalize()?;
                 File::open(path.parent().unwrap_or(&path))?.sync_all()?;
             }
+            // After a failed flush, Linux keeps pages in its cache that the disk lacks, and never writes
+            // them again. A new run must not build on those.
+            file.sync_data()?;
+            rustix::fs::fadvise(&file, 0, None, Advice::DontNeed)?;
             Ok(Self { file, start: 0 })
         };
         attempt().with_context(|| format!("cannot open the volume {}", path.display()))

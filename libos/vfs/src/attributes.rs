@@ -133,15 +133,22 @@ impl Inode {
     }
 
     /// For a write by anyone but root.
-    pub fn drop_privileged_bits(&self) {
-        let mut attributes = self.attributes.borrow_mut();
-        let dropped = attributes.mode & attributes.privileged_bits();
-        attributes.mode &= !dropped;
-        drop(attributes);
-        if dropped != 0 {
-            // If this fails, so does writing the file's pages back.
-            let _ = self.with_store(|store| store.set_attributes(self, &self.attributes()));
+    pub fn drop_privileged_bits(&self) -> Result {
+        let old = self.attributes.borrow().mode;
+        let mode = old & !self.attributes.borrow().privileged_bits();
+        if mode != old {
+            self.with_store(|store| {
+                store.set_attributes(
+                    self,
+                    &Attributes {
+                        mode,
+                        ..self.attributes()
+                    },
+                )
+            })?;
+            self.attributes.borrow_mut().mode = mode;
         }
+        Ok(())
     }
 
     /// For a device file that has just been made.

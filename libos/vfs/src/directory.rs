@@ -212,10 +212,12 @@ impl Inode {
     /// Whether it is a stored inode whose place is another. Two cached names would keep each other.
     fn has_other_place(&self, parent: &Self, name: &Name) -> bool {
         self.is_stored()
-            && self.place.borrow().as_ref().is_some_and(|place| {
-                (!core::ptr::eq(place.0.as_ptr(), parent) || place.1 != *name)
-                    && self.extras.get().is_none()
-            })
+            && !self.has_state_in_memory()
+            && self
+                .place
+                .borrow()
+                .as_ref()
+                .is_some_and(|place| !core::ptr::eq(place.0.as_ptr(), parent) || place.1 != *name)
     }
 
     /// Whether its directory still has it under its name.
@@ -272,7 +274,7 @@ impl Inode {
                         !is_empty
                             || Rc::strong_count(inode) > 1
                             || inode.is_modified.get()
-                            || inode.extras.get().is_some()
+                            || inode.has_state_in_memory()
                             || inode.object().is_some_and(|object| object.is_mapped())
                     }
                     Entry::Missing => false,

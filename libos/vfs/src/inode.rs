@@ -268,6 +268,17 @@ impl Inode {
         Rc::ptr_eq(&self.file_system, &other.file_system)
     }
 
+    /// Whether it has locks, watches, or anything else that its source could not give it again.
+    pub(crate) fn has_state_in_memory(&self) -> bool {
+        let is_live = |bound: &Weak<dyn Any>| bound.strong_count() > 0;
+        matches!(&self.content, Content::Socket(bound) if bound.borrow().as_ref().is_some_and(is_live))
+            || self.extras.get().is_some_and(|extras| {
+                !(extras.locks.is_empty()
+                    && extras.watches.is_empty()
+                    && extras.extended_attributes.borrow().is_empty())
+            })
+    }
+
     pub(crate) fn extras(&self) -> &Extras {
         self.extras.get_or_init(Box::default)
     }

@@ -106,6 +106,13 @@ impl Shared {
 pub(crate) struct Watches(RefCell<Vec<Weak<Watch>>>);
 
 impl Watches {
+    pub fn is_empty(&self) -> bool {
+        self.0
+            .borrow()
+            .iter()
+            .all(|watch| watch.strong_count() == 0)
+    }
+
     fn for_each(&self, mut visit: impl FnMut(&Watch, &Shared)) {
         self.0.borrow_mut().retain(|watch| {
             let Some((instance, watch)) = watch

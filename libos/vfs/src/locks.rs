@@ -51,6 +51,12 @@ pub(crate) struct Locks {
     queue: WaitQueue,
 }
 
+impl Locks {
+    pub fn is_empty(&self) -> bool {
+        self.held.borrow().is_empty()
+    }
+}
+
 kernel_local! {
     /// For each owner that waits, the owner that it waits for, and its task.
     static WAITING: RefCell<BTreeMap<usize, (usize, Rc<Task>)>> = RefCell::new(BTreeMap::new());

@@ -123,6 +123,14 @@ impl Space {
         Ok(block)
     }
 
+    /// For a block that has just been allocated, and that nothing points to.
+    pub fn free_unused(&mut self, block: u64) {
+        let (index, word, bit) = locate(block);
+        let chunk = &mut self.chunks[index];
+        chunk.used[word] &= !bit;
+        (chunk.taken, self.used) = (chunk.taken - 1, self.used - 1);
+    }
+
     pub fn retire(&mut self, block: u64) {
         let (index, word, bit) = locate(block);
         let is_used = |chunk: &&mut Chunk| chunk.used[word] & bit != 0;

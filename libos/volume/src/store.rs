@@ -99,8 +99,8 @@ impl Store {
     /// with all of them: a checkpoint before that would save them as used by nothing.
     pub fn allocate_blocks(&mut self, count: usize) -> Result<Vec<Pointer>> {
         self.checkpoint_if_due()?;
+        self.keep_free(count as u64)?;
         let space = &mut self.blocks.space;
-        ensure(space.free() >= count as u64, Error::NoSpace)?;
         let pointers = (0..count).map(|_| space.allocate().map(Pointer::unwritten));
         pointers.collect()
     }
@@ -121,7 +121,7 @@ impl Store {
 
     fn abandon(&mut self, pointers: impl IntoIterator<Item = Pointer>) {
         for pointer in pointers {
-            self.blocks.space.retire(pointer.block);
+            self.blocks.space.free_unused(pointer.block);
         }
     }
 
@@ -227,6 +227,8 @@ impl Store {
         self.check_writable()?;
         // Once the new superblock may be on the disk, nobody would replay the old log.
         self.log.close();
+        // It may well fit without.
+        let _ = self.keep_free(self.checkpoint_blocks());
         let root = self.write_tree()?;
         if self.is_new {
             self.blocks.space.free_retired();

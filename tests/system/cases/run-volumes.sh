@@ -2,6 +2,7 @@
 # suites: run
 # A volume keeps its data through restarts, kills, a full disk and upgrades, and opens for nobody else.
 # `make test-volumes` also runs this with $SIMULATOR in place of the monitor.
+# shellcheck disable=SC2016 # for the shell inside
 set -eu
 . "$TEST_LIB"
 
@@ -83,6 +84,17 @@ expect_equal "what it kept" "$(run app 'exercise count')" "$pages, 0 damaged"
 dd if=/dev/zero of=data.volume bs=16 seek=$((1700 * 256)) count=1 conv=notrunc status=none
 expect_status 0 run app 'exercise count'
 expect_output "$pages, 1 damaged" 'is damaged'
+
+# Programs take an error for a file's absence, so damaged names end the enclave.
+rm data.volume
+expect_status 0 run app 'cd /data && for name in $(seq 200); do : >"$name"; done'
+start 'echo started; read -r line; [ -e /data/100 ] || echo absent'
+await $! has_said started
+dd if=/dev/zero of=data.volume bs=4096 seek=258 count=300 conv=notrunc status=none
+echo >&3
+wait $! && status=0 || status=$?
+expect_equal "what it does with damaged names" "$status $(tail -n 1 said)" \
+    "125 motte: the volume /data is damaged, or has been tampered with"
 
 rm data.volume
 secret='echo "a secret content" >"/data/a secret name"'

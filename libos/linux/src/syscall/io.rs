@@ -78,7 +78,7 @@ pub fn write_some(
         check_size_limit(call, start.saturating_add(1))?;
         buffer.limit((call.process.limit(RLIMIT_FSIZE).soft - start) as usize);
         if !call.is_capable(CAP_FSETID) {
-            open.inode.drop_privileged_bits();
+            open.inode.drop_privileged_bits()?;
         }
     }
     let result = open.file.write(open, start, buffer);
@@ -314,6 +314,10 @@ pub fn sync(_call: &mut Call) -> Result {
     #[cfg(feature = "volumes")]
     crate::fs::volume::sync_all();
     Ok(())
+}
+
+pub fn readahead(call: &mut Call, fd: Fd) -> Result {
+    call.file(fd).map(drop)
 }
 
 /// Advice may be ignored.

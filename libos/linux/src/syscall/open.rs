@@ -115,7 +115,7 @@ fn open_inode(
             check_existing(&inode, flags, &credentials)?;
             if flags.contains(OpenFlags::TRUNCATE) && inode.object().is_some() {
                 inode.truncate(0)?;
-                super::status::drop_privileges_of(call, &inode);
+                super::status::drop_privileges_of(call, &inode)?;
             }
             inode
         }

@@ -370,9 +370,10 @@ pub fn utime(call: &mut Call, path: Text, times: u64) -> Result {
 }
 
 /// For a file whose content the caller has changed.
-pub fn drop_privileges_of(call: &Call, inode: &Inode) {
-    if !call.is_capable(CAP_FSETID) {
-        inode.drop_privileged_bits();
+pub fn drop_privileges_of(call: &Call, inode: &Inode) -> Result {
+    match call.is_capable(CAP_FSETID) {
+        true => Ok(()),
+        false => inode.drop_privileged_bits(),
     }
 }
 
@@ -382,7 +383,7 @@ fn resize(call: &Call, inode: &Inode, size: i64) -> Result {
     }
     inode
         .truncate(size as u64)
-        .map(|()| drop_privileges_of(call, inode))
+        .and_then(|()| drop_privileges_of(call, inode))
 }
 
 pub fn truncate(call: &mut Call, path: Text, size: i64) -> Result {
@@ -429,5 +430,5 @@ pub fn fallocate(call: &mut Call, fd: Fd, mode: u32, offset: i64, length: i64) -
         PUNCH => open.inode.punch_hole(range),
         _ => Err(Errno::EOPNOTSUPP),
     }
-    .map(|()| drop_privileges_of(call, &open.inode))
+    .and_then(|()| drop_privileges_of(call, &open.inode))
 }

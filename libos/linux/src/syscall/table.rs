@@ -41,7 +41,7 @@ pub(super) const GROUPS: &[(&str, &[Entry])] = &[
             __NR_fsync => io::fsync | "Only the files of a volume are ever written out",
             __NR_fdatasync => io::fdatasync, __NR_sync_file_range => io::sync_file_range,
             __NR_syncfs => io::syncfs, __NR_sync => io::sync,
-            __NR_fadvise64 => io::fadvise, __NR_readahead => io::syncfs,
+            __NR_fadvise64 => io::fadvise, __NR_readahead => io::readahead,
             __NR_sendfile => splice::sendfile, __NR_copy_file_range => splice::copy_file_range,
             __NR_splice => splice::splice | "Its source is a pipe, a socket or a regular file", __NR_tee => splice::tee,
         },

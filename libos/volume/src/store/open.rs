@@ -86,7 +86,7 @@ impl Store {
         // After a killed runner, what was just read may be only in the host's cache. Blocks that are
         // free in it must not be written while a power cut could bring back an older checkpoint.
         self.flush()?;
-        // Only larger limits than the last mount's leave a shortfall, and a full host is no reason to fail.
+        // A full host is no reason to fail.
         let _ = self.grow(self.shortfall(0, Purpose::Replacement));
         self.seal_both()
     }

@@ -35,10 +35,24 @@ pub struct Usage {
 }
 
 impl Store {
+    /// The most that a checkpoint needs besides the changed nodes.
+    fn extra_nodes(&self) -> u64 {
+        // At worst it changes every node of the allocation map.
+        TRANSACTION_NODES + self.blocks.space.capacity() / CHUNK_BLOCKS / 2
+    }
+
     fn margin(&self) -> u64 {
-        // At worst a checkpoint changes every node of the allocation map.
-        let map_nodes = self.blocks.space.capacity() / CHUNK_BLOCKS / 2;
-        self.limits.dirty_nodes as u64 + TRANSACTION_NODES + map_nodes
+        self.limits.dirty_nodes as u64 + self.extra_nodes()
+    }
+
+    pub(super) fn checkpoint_blocks(&self) -> u64 {
+        self.tree.dirty_nodes() as u64 + self.extra_nodes()
+    }
+
+    /// For blocks that are needed now. They are there, unless failed checkpoints have used up the margin,
+    /// or the log of a crashed mount does not show how far the file had grown.
+    pub(super) fn keep_free(&mut self, count: u64) -> Result {
+        self.grow(count.saturating_sub(self.blocks.space.free()))
     }
 
     /// How many more free blocks it takes to promise `count`. Each may also split a leaf.

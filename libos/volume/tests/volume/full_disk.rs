@@ -100,3 +100,29 @@ fn random_operations_on_a_full_disk_lose_nothing() {
         assert_nothing_leaks(&mut volume, SMALL.log_blocks);
     }
 }
+
+#[test]
+fn a_spell_of_failed_writes_uses_up_no_room() {
+    // With room to grow, the superblocks alone may fail.
+    for (limit, bad_blocks) in [(Some(400), 0..usize::MAX), (None, 0..2)] {
+        let host = Host::default();
+        let mut volume = host.open();
+        let file = create(&mut volume, b"file", REGULAR).unwrap();
+        (0..20).for_each(|index| volume.reserve(file, index).unwrap());
+        (host.disk().limit, host.disk().bad_blocks) = (limit, bad_blocks);
+        let write_back = |volume: &mut Volume| {
+            let mut blocks = [1; 20 * BLOCK_SIZE];
+            (volume.write(file, 0, &mut blocks, 20 * BLOCK_SIZE as u64))
+                .and_then(|()| volume.sync())
+        };
+        let failures = (0..200)
+            .filter(|_| write_back(&mut volume).is_err())
+            .count();
+        assert!(failures > 150);
+        host.disk().bad_blocks = 0..0;
+        write_back(&mut volume).unwrap();
+        volume.unreserve(20);
+        assert!(read(&mut host.copy().open(), file).unwrap() == [1; 20 * BLOCK_SIZE]);
+        assert_nothing_leaks(&mut volume, SMALL.log_blocks);
+    }
+}

@@ -2,6 +2,7 @@
 
 use std::cell::{RefCell, RefMut};
 use std::collections::HashSet;
+use std::ops::Range;
 use std::rc::Rc;
 
 use libos_core::cipher;
@@ -35,6 +36,8 @@ pub struct Disk {
     pub limit: Option<usize>,
     /// Each request to read, write or allocate fails with a chance of one in so many.
     pub faults: Option<(fastrand::Rng, u32)>,
+    /// Writes to these blocks fail.
+    pub bad_blocks: Range<usize>,
     pub fails_flush: bool,
 }
 
@@ -132,6 +135,9 @@ impl Device for Host {
         for (index, block) in (first as usize..).zip(blocks.as_chunks().0) {
             let block = Block::new(*block);
             disk.check(index + 1)?;
+            if disk.bad_blocks.contains(&index) {
+                return Err(Error::Io);
+            }
             disk.put(index, block.clone());
             disk.events.push(Event::Write(index, block));
         }
@@ -186,7 +192,7 @@ impl Default for Enclave {
 }
 
 thread_local! {
-    static RANDOM: RefCell<fastrand::Rng> = RefCell::new(fastrand::Rng::with_seed(1));
+    static RANDOM: RefCell<fastrand::Rng> = const { RefCell::new(fastrand::Rng::with_seed(1)) };
     /// Across all copies and mounts of a test's volumes.
     static USED_NONCES: RefCell<HashSet<([u8; 32], [u8; 12])>> = RefCell::default();
 }

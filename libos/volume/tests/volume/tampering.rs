@@ -195,7 +195,7 @@ fn a_pin_tells_a_descendant_from_an_older_or_diverged_copy() {
     assert!(pin.is_at_or_after(&first) && pin.is_at_or_after(&pin) && !first.is_at_or_after(&pin));
     assert_eq!(pin.to_string().parse(), Ok(pin.clone()));
 
-    let diverged = (0..3).map(|_| change(&older, 9)).last().unwrap();
+    let [.., diverged] = [9; 3].map(|count| change(&older, count));
     assert!(diverged.latest.generation > pin.latest.generation);
     assert!(diverged.is_at_or_after(&first) && !diverged.is_at_or_after(&pin));
     assert!(!change(&Host::default(), 20).is_at_or_after(&first));

@@ -76,13 +76,13 @@ impl Storage for StoredFile {
 impl DirectorySource for StoredFile {
     fn lookup(&self, name: &[u8]) -> Result<Rc<Inode>> {
         let directory = self.number;
-        let entry = (self.mount).with(|volume| volume.lookup(Location { directory, name }))?;
+        let entry = (self.mount).look_up(|volume| volume.lookup(Location { directory, name }))?;
         self.mount.inode(entry.ok_or(Errno::ENOENT)?.inode)
     }
 
     fn list(&self, visit: &mut dyn FnMut(DirectoryEntry) -> Result) -> Result {
         let mut result = Ok(());
-        self.mount.with(|volume| {
+        self.mount.look_up(|volume| {
             volume.list(self.number, &mut |name, entry| {
                 result = visit(DirectoryEntry {
                     name: name.into(),

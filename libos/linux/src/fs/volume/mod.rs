@@ -115,11 +115,7 @@ pub fn mount(root: &Rc<Inode>, index: usize, path: &[u8]) -> Result {
             .unwrap_or_else(|error| refuse(&text, describe(error)));
     }
     let mount = Mount::new(volume, disk, text.into())?;
-    let top = mount.inode(libos_volume::ROOT);
-    parent.attach(
-        &name,
-        &top.unwrap_or_else(|_| refuse(&mount.path, &describe_refusal(Error::Damaged.into()))),
-    );
+    parent.attach(&name, &mount.inode(libos_volume::ROOT)?);
     MOUNTS.borrow_mut().push(mount);
     libos_memory::set_write_back(|| mounts().filter(|mount| mount.reclaim()).count() > 0);
     Ok(())
@@ -146,4 +142,11 @@ pub fn unmount_all() {
     if mounts().filter(has_failed).count() > 0 {
         libos_host::exit(FAILURE);
     }
+}
+
+/// The cause has been reported.
+fn end_with_failure() -> ! {
+    super::streams::drain();
+    unmount_all();
+    libos_host::exit(FAILURE)
 }

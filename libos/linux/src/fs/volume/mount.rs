@@ -90,6 +90,18 @@ impl Mount {
         work(&mut volume).map_err(|error| self.report(error))
     }
 
+    /// For reading names and attributes. Programs take an error there for a file's absence, and the host
+    /// must not get to choose which files seem absent. So that ends the enclave.
+    pub fn look_up<T>(
+        &self,
+        work: impl FnOnce(&mut Volume) -> libos_volume::Result<T>,
+    ) -> Result<T> {
+        match self.with(work) {
+            Err(Errno::EIO) => super::end_with_failure(),
+            result => result,
+        }
+    }
+
     /// For work that may need room. More is reserved for dirty pages than they take once written.
     pub fn change<T>(&self, work: impl Fn(&mut Volume) -> libos_volume::Result<T>) -> Result<T> {
         self.delete_forgotten();
@@ -115,10 +127,10 @@ impl Mount {
         if let Some(inode) = self.inode_in_memory(number) {
             return Ok(inode);
         }
-        let status = self.with(|volume| volume.status(number))?;
+        let status = self.look_up(|volume| volume.status(number))?;
         let kind = Kind::from_mode(status.metadata.mode).ok_or(Errno::EIO)?;
         let target =
-            (kind == Kind::Symlink).then(|| self.with(|volume| volume.link_target(number)));
+            (kind == Kind::Symlink).then(|| self.look_up(|volume| volume.link_target(number)));
         let target = target
             .transpose()?
             .map(|target| Content::Symlink(target.into()));
@@ -173,6 +185,9 @@ impl Store for Mount {
     fn rename(&self, from: &Leaf, inode: &Inode, to: &Leaf, exchanges: bool) -> Result {
         // Many programs replace a file this way without a sync, and count on getting one whole version.
         self.write_back(inode, Occasion::Call)?;
+        if exchanges {
+            self.write_back(&*to.parent.lookup(&to.name)?, Occasion::Call)?;
+        }
         self.change(|volume| volume.rename(location(from), location(to), exchanges, now()))
     }
 
@@ -203,11 +218,11 @@ impl Store for Mount {
     }
 
     fn xattr(&self, inode: &Inode, name: &[u8]) -> Result<Option<Vec<u8>>> {
-        self.with(|volume| volume.attribute(inode.number, name))
+        self.look_up(|volume| volume.attribute(inode.number, name))
     }
 
     fn list_xattrs(&self, inode: &Inode, visit: &mut dyn FnMut(&[u8])) -> Result {
-        self.with(|volume| volume.list_attributes(inode.number, visit))
+        self.look_up(|volume| volume.list_attributes(inode.number, visit))
     }
 
     fn set_xattr(&self, inode: &Inode, name: &[u8], value: Option<&[u8]>) -> Result {
