@@ -16,6 +16,8 @@ use alloc::string::String;
 use alloc::vec::Vec;
 
 use borsh::{BorshDeserialize, BorshSerialize};
+use motte_tls::certificate::{self, Contents};
+use motte_tls::{Policy, Time};
 
 use lines::{Result, text};
 use pins::{Pins, Update};
@@ -50,6 +52,17 @@ pub enum Answer {
     Busy,
     /// Asking again will not help, for this reason.
     Refused(String),
+}
+
+/// The start of an Ed25519 SubjectPublicKeyInfo.
+const ED25519: &[u8] = b"\x30\x2a\x30\x05\x06\x03\x2b\x65\x70";
+
+/// Judges a client's certificate. An agent's key is of Ed25519, and never leaves its process. The P-256 key in
+/// a program's TLS files has a quote too, but one leaked file must not be worth the secrets.
+pub fn verify_agent(certificate: &[u8], policy: &Policy, now: Time) -> Result<()> {
+    certificate::verify(certificate, policy, now).map_err(text)?;
+    let key = Contents::parse(certificate).map_err(text)?.key;
+    (key.starts_with(ED25519).then_some(())).ok_or_else(|| text("the key is not its agent's"))
 }
 
 /// Borsh, in hexadecimal.

@@ -16,7 +16,9 @@ use borsh::{BorshDeserialize, BorshSerialize};
 use crate::Answer;
 
 /// For this long after an instance's last update, no other can start.
-pub const LEASE: Duration = Duration::from_secs(10);
+pub const LEASE: Duration = Duration::from_secs(30);
+/// An instance ends itself this long after it sent its last update that was stored, and so within its lease.
+pub const MAX_OUTAGE: Duration = Duration::from_secs(25);
 
 /// For each volume's path, its line from `/dev/attestation/volumes`.
 pub type Pins = BTreeMap<String, String>;

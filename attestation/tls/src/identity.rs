@@ -7,8 +7,10 @@ use alloc::vec::Vec;
 use core::fmt::Display;
 
 use motte_abi::sgx::ReportData;
+use ring::error::Unspecified;
+use ring::pkcs8::Document;
 use ring::rand::SystemRandom;
-use ring::signature::{ECDSA_P256_SHA256_ASN1_SIGNING, EcdsaKeyPair};
+use ring::signature::{ECDSA_P256_SHA256_ASN1_SIGNING, EcdsaKeyPair, Ed25519KeyPair};
 use rustls::SignatureScheme;
 use rustls::crypto::ring::sign::any_supported_type;
 use rustls::pki_types::{PrivateKeyDer, PrivatePkcs8KeyDer};
@@ -45,10 +47,18 @@ pub(crate) fn failure(cause: impl ToString) -> Error {
     Error::Identity(cause.to_string())
 }
 
-fn new_key() -> Result<PrivateKeyDer<'static>> {
-    let key = EcdsaKeyPair::generate_pkcs8(&ECDSA_P256_SHA256_ASN1_SIGNING, &SystemRandom::new());
-    let key = key.map_err(|_| failure("there are no random numbers"))?;
+fn private_key(
+    generated: core::result::Result<Document, Unspecified>,
+) -> Result<PrivateKeyDer<'static>> {
+    let key = generated.map_err(|_| failure("there are no random numbers"))?;
     Ok(PrivatePkcs8KeyDer::from(key.as_ref().to_vec()).into())
+}
+
+fn new_key() -> Result<PrivateKeyDer<'static>> {
+    private_key(EcdsaKeyPair::generate_pkcs8(
+        &ECDSA_P256_SHA256_ASN1_SIGNING,
+        &SystemRandom::new(),
+    ))
 }
 
 impl Identity {
@@ -60,7 +70,15 @@ impl Identity {
         Self::with_key(&new_key()?, DEFAULT_NAME, quote)
     }
 
-    /// The same for a server with a TLS library of its own, which needs the key: that is in PKCS #8. The
+    /// The same with an Ed25519 key, by which a peer can tell this identity from the enclave's others.
+    pub fn generate_ed25519<E: Display>(
+        quote: impl FnOnce(&ReportData) -> core::result::Result<Vec<u8>, E>,
+    ) -> Result<Self> {
+        let key = private_key(Ed25519KeyPair::generate_pkcs8(&SystemRandom::new()))?;
+        Self::with_key(&key, DEFAULT_NAME, quote)
+    }
+
+    /// Makes a P-256 key for a server with a TLS library of its own, which needs the key: that is in PKCS #8. The
     /// certificate is for these DNS names or IP addresses, and a client can take it as its trust anchor.
     pub fn generate_for_hosts<E: Display>(
         hosts: &[impl AsRef<str>],

@@ -13,7 +13,7 @@ use motte_tls::{Identity, Policy, Stream, Time};
 use crate::device;
 
 /// For each step of a connection.
-const TIMEOUT: Duration = Duration::from_secs(20);
+const TIMEOUT: Duration = Duration::from_secs(10);
 
 pub trait Service {
     /// After an error, the request may or may not have been carried out.
@@ -66,7 +66,7 @@ impl Client {
             address: service.address.clone(),
             policy,
             service_identity: service.identity,
-            own_identity: Identity::generate(device::quote)?,
+            own_identity: Identity::generate_ed25519(device::quote)?,
         })
     }
 

@@ -7,13 +7,13 @@ use std::convert::Infallible;
 use std::ffi::c_int;
 use std::mem::zeroed;
 use std::ptr::null_mut;
-use std::sync::mpsc::{self, Receiver};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use motte_key_protocol::Answer;
-use motte_key_protocol::pins::Stage;
+use motte_key_protocol::pins::{MAX_OUTAGE, Stage};
 use rustix::process::{Pid, WaitOptions, WaitStatus, getpgid, getpgrp, waitpid};
 
 use crate::key_service::{Client, unexpected};
@@ -21,8 +21,6 @@ use crate::pins::{INTERVAL, Instance};
 use crate::program::Program;
 use crate::{FAILURE, device, fail, say};
 
-/// For how long the program may run while nothing is pinned. It is enough to restart the service.
-const MAX_OUTAGE: Duration = Duration::from_secs(60);
 const ATTEMPTS_AT_THE_END: usize = 5;
 /// The kernel sends these to the first process's whole group, as a terminal would.
 const GROUP_SIGNALS: [c_int; 5] = [
@@ -49,14 +47,10 @@ impl Keeper {
     }
 
     /// An update that changes no pin still renews the lease, and finds out about another instance.
-    fn keep_until(&mut self, ended: &Receiver<()>) {
-        let mut updated_at = Instant::now();
+    fn keep_until(&mut self, ended: &Receiver<()>, watchdog: Sender<Result<Instant>>) {
         while ended.recv_timeout(INTERVAL).is_err() {
-            match self.update(Stage::Running) {
-                Ok(()) => updated_at = Instant::now(),
-                Err(_) if updated_at.elapsed() < MAX_OUTAGE => {}
-                Err(error) => fail(error.context("the volumes have not been pinned for a minute")),
-            }
+            let outcome = self.update(Stage::Running);
+            let _ = watchdog.send(outcome.map(|()| self.instance.sent_at));
         }
     }
 
@@ -68,6 +62,24 @@ impl Keeper {
                 self.update(Stage::Ended)
             })
         })
+    }
+}
+
+/// Ends the enclave before its lease does. It has its own thread, since the host can draw a request out.
+fn watch(mut renewed_at: Instant, updates: Receiver<Result<Instant>>) {
+    let mut cause = None;
+    loop {
+        match updates.recv_timeout(MAX_OUTAGE.saturating_sub(renewed_at.elapsed())) {
+            Ok(Ok(sent_at)) => (renewed_at, cause) = (sent_at, None),
+            Ok(Err(error)) => cause = Some(error),
+            Err(RecvTimeoutError::Disconnected) => return,
+            Err(RecvTimeoutError::Timeout) => {
+                let cause = cause.unwrap_or_else(|| anyhow!("the key service does not answer"));
+                fail(cause.context(format!(
+                    "the volumes have not been pinned for {MAX_OUTAGE:?}"
+                )))
+            }
+        }
     }
 }
 
@@ -140,9 +152,11 @@ pub fn run(mut program: Program, instance: Instance, client: Client) -> Result<I
             program.exit_for(error)
         }
     };
-    let (end, ended) = mpsc::channel();
+    let ((end, ended), (watchdog, updates)) = (mpsc::channel(), mpsc::channel());
+    let renewed_at = keeper.instance.sent_at;
+    thread::spawn(move || watch(renewed_at, updates));
     let keeper = thread::spawn(move || {
-        keeper.keep_until(&ended);
+        keeper.keep_until(&ended, watchdog);
         keeper.finish()
     });
     let status = wait_for(child, &all)?;

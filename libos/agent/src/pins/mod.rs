@@ -1,6 +1,6 @@
 //! This instance's side of the volumes' pins. `motte_key_protocol::pins` has the idea.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
 use libos_volume::State;
@@ -10,6 +10,7 @@ use rustix::rand::{GetRandomFlags, getrandom};
 
 use crate::device::parse_state;
 use crate::key_service::{Service, unexpected};
+use crate::say;
 
 /// Between two updates.
 pub const INTERVAL: Duration = Duration::from_secs(1);
@@ -19,6 +20,8 @@ const ATTEMPTS_TO_START: u64 = LEASE.as_secs() / INTERVAL.as_secs() + 3;
 pub struct Instance {
     id: InstanceId,
     sequence: u64,
+    /// Of the latest update.
+    pub sent_at: Instant,
 }
 
 fn check(volume: &State, pin: &State) -> Result<()> {
@@ -49,9 +52,10 @@ impl Instance {
         let mut instance = Self {
             id: [0; _],
             sequence: 0,
+            sent_at: Instant::now(),
         };
         getrandom(&mut instance.id, GetRandomFlags::empty())?;
-        for _ in 0..ATTEMPTS_TO_START {
+        for attempt in 0..ATTEMPTS_TO_START {
             let pins = match service.ask(Request::Pins)? {
                 Answer::Pins(pins) => pins,
                 other => return Err(unexpected(other)),
@@ -63,6 +67,11 @@ impl Instance {
             }
             match instance.update(service, Stage::Starting(pins), volumes)? {
                 Answer::Updated => return Ok(instance),
+                Answer::Busy if attempt == 0 => {
+                    say(format_args!(
+                        "waiting up to {LEASE:?} for another instance's lease to end"
+                    ));
+                }
                 Answer::Busy => sleep(INTERVAL),
                 other => return Err(unexpected(other)),
             }
@@ -84,7 +93,7 @@ impl Instance {
             };
             (volume.path.clone(), state.to_string())
         };
-        self.sequence += 1;
+        (self.sequence, self.sent_at) = (self.sequence + 1, Instant::now());
         service.ask(Request::Update(Update {
             instance: self.id,
             sequence: self.sequence,
