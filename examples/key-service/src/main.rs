@@ -1,4 +1,4 @@
-//! Runs the enclave, and gives it sockets and one file.
+//! Runs the enclave, and gives it sockets and files.
 
 #![forbid(unsafe_code)]
 
@@ -7,7 +7,7 @@ use std::error::Error;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::{TcpListener, TcpStream};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{self, ExitCode};
 use std::time::{Duration, Instant};
 use std::{env, thread};
@@ -15,6 +15,7 @@ use std::{env, thread};
 use key_interface::lines::text;
 use key_interface::{ServiceClient, System};
 use motte_host::{Enclave, Launch, include_enclave};
+use tempfile::NamedTempFile;
 
 const ENCLAVE: &[u8] = include_enclave!("key-enclave");
 const USAGE: &str = "usage: key-service ADDRESS:PORT SEALED-FILE
@@ -42,18 +43,34 @@ fn with_socket<T>(work: impl FnOnce(&mut TcpStream) -> io::Result<T>) -> Result<
 
 struct Linux {
     sealed_file: PathBuf,
+    /// The folder with a file for each built application.
+    records: PathBuf,
+    started_at: Instant,
 }
 
 impl Linux {
     /// After a crash the file is whole or absent, and it is never replaced.
     fn create_sealed_file(&self, sealed: &[u8]) -> io::Result<()> {
         let folder = self.sealed_file.parent().ok_or(ErrorKind::InvalidInput)?;
-        let mut file = tempfile::NamedTempFile::new_in(folder)?;
-        file.write_all(sealed)?;
-        file.as_file().sync_all()?;
-        file.persist_noclobber(&self.sealed_file)?;
+        durable_file(folder, sealed)?.persist_noclobber(&self.sealed_file)?;
         File::open(folder)?.sync_all()
     }
+
+    fn write_record(&self, name: &str, encrypted: &[u8]) -> io::Result<()> {
+        if !self.records.exists() {
+            fs::create_dir_all(&self.records)?;
+            File::open(self.records.join(".."))?.sync_all()?;
+        }
+        durable_file(&self.records, encrypted)?.persist(self.records.join(name))?;
+        File::open(&self.records)?.sync_all()
+    }
+}
+
+fn durable_file(folder: &Path, bytes: &[u8]) -> io::Result<NamedTempFile> {
+    let mut file = NamedTempFile::new_in(folder)?;
+    file.write_all(bytes)?;
+    file.as_file().sync_all()?;
+    Ok(file)
 }
 
 impl System for Linux {
@@ -72,6 +89,24 @@ impl System for Linux {
         let outcome = self.create_sealed_file(&sealed);
         outcome.map_err(|error| format!("cannot store the master key: {error}"))
     }
+
+    fn read_record(&self, name: String) -> Result<Option<Vec<u8>>, String> {
+        match fs::read(self.records.join(name)) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+            read => read
+                .map(Some)
+                .map_err(|error| format!("cannot read the application's record: {error}")),
+        }
+    }
+
+    fn replace_record(&self, name: String, encrypted: Vec<u8>) -> Result<(), String> {
+        let outcome = self.write_record(&name, &encrypted);
+        outcome.map_err(|error| format!("cannot store the application's record: {error}"))
+    }
+
+    fn uptime(&self) -> u64 {
+        self.started_at.elapsed().as_millis() as u64
+    }
 }
 
 fn serve(address: &str, sealed_file: &str, may_be_new: bool) -> Result<(), Box<dyn Error>> {
@@ -81,6 +116,8 @@ fn serve(address: &str, sealed_file: &str, may_be_new: bool) -> Result<(), Box<d
     };
     let linux = Linux {
         sealed_file: std::path::absolute(sealed_file)?,
+        records: std::path::absolute(format!("{sealed_file}.applications"))?,
+        started_at: Instant::now(),
     };
     let enclave = Enclave::load(ENCLAVE, Launch::Production)?;
     let service = ServiceClient(enclave.serving(move |request| linux.serve(request)));
@@ -98,6 +135,7 @@ fn serve(address: &str, sealed_file: &str, may_be_new: bool) -> Result<(), Box<d
 
 fn work(listener: &TcpListener, service: &ServiceClient<Enclave>) {
     for socket in listener.incoming().flatten() {
+        let _ = socket.set_nodelay(true);
         CONNECTION.set(Some((socket, Instant::now())));
         match service.serve_connection() {
             Ok(Ok(())) => {}

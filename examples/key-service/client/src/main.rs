@@ -2,12 +2,15 @@
 
 #![forbid(unsafe_code)]
 
+use std::io::{self, Read};
 use std::net::TcpStream;
 use std::process::ExitCode;
 use std::time::Duration;
 use std::{env, fs};
 
 use key_interface::lines::{self, Result, text};
+use key_interface::{MAX_SECRET, Management, policy_digest};
+use motte_key_protocol::{IDENTITY, encode};
 use motte_tls::{Stream, Time, Transport};
 
 const USAGE: &str = "usage: key-client POLICY ADDRESS:PORT REQUEST
@@ -15,6 +18,14 @@ const USAGE: &str = "usage: key-client POLICY ADDRESS:PORT REQUEST
   grant NAME    prints the token for that key; needs the administrator's token
   key NAME      prints the key; needs its token
   join SOURCE   copies the master key from the server at SOURCE; needs the administrator's token
+These are for built applications, and need the administrator's token:
+  identity                prints the service's identity, for their manifests
+  allow APP POLICY        makes APP whichever enclave that policy accepts
+  store APP POLICY NAME   gives it a secret, which comes from stdin
+  share APP POLICY NAME   gives it the key of that name as a secret
+  remove APP NAME         takes a secret away
+  show APP                prints the names of its secrets, and its pins
+  reset APP PATH          forgets the pin of its volume at PATH
 The token is in the variable KEY_TOKEN.";
 
 fn open(address: &str) -> Result<TcpStream> {
@@ -29,6 +40,40 @@ fn token() -> Result<String> {
     let token = env::var("KEY_TOKEN").or(Err("set KEY_TOKEN"))?;
     let bytes = hex::decode(token.trim()).or(Err("KEY_TOKEN is no token"))?;
     Ok(hex::encode(bytes))
+}
+
+fn read(path: &str) -> Result<Vec<u8>> {
+    fs::read(path).map_err(|error| format!("{path}: {error}"))
+}
+
+fn secret() -> Result<Vec<u8>> {
+    let (mut value, mut input) = (Vec::new(), io::stdin().take(MAX_SECRET as u64 + 1));
+    input.read_to_end(&mut value).map_err(text)?;
+    match value.len() {
+        1..=MAX_SECRET => Ok(value),
+        _ => Err("a secret must have from 1 byte to 64 KiB".into()),
+    }
+}
+
+fn management(verb: &str, words: &[&str]) -> Result<Management> {
+    Ok(match (verb, words) {
+        ("allow", &[file]) => Management::Allow {
+            policy: read(file)?,
+        },
+        ("store", &[file, name]) => Management::Store {
+            policy: policy_digest(&read(file)?),
+            name: name.into(),
+            value: secret()?,
+        },
+        ("share", &[file, name]) => Management::Share {
+            policy: policy_digest(&read(file)?),
+            name: name.into(),
+        },
+        ("remove", &[name]) => Management::Remove { name: name.into() },
+        ("reset", &[path]) => Management::Reset { path: path.into() },
+        ("show", []) => Management::Show,
+        _ => return Err(USAGE.into()),
+    })
 }
 
 /// Carries the records between two enclaves, until the new one answers.
@@ -53,11 +98,16 @@ fn run(arguments: &[&str]) -> Result<String> {
     let [policy_file, address, words @ ..] = arguments else {
         return Err(USAGE.into());
     };
-    let policy = fs::read(policy_file).map_err(|error| format!("{policy_file}: {error}"))?;
+    let policy = read(policy_file)?;
     let request = match words {
         ["create"] => "create".into(),
         [verb @ ("grant" | "key"), name] => format!("{verb} {} {name}", token()?),
         ["join", _] => format!("join {} {}", token()?, hex::encode(&policy)),
+        ["identity"] => format!("{IDENTITY} {}", token()?),
+        [verb, application, rest @ ..] => {
+            let change = encode(&(application, management(verb, rest)?));
+            format!("manage {} {change}", token()?)
+        }
         _ => return Err(USAGE.into()),
     };
     if request.contains('\n') || request.len() + "export".len() > lines::LONGEST {
@@ -71,7 +121,11 @@ fn run(arguments: &[&str]) -> Result<String> {
         ["join", source] => relay(&mut server, &mut open(source)?)?,
         _ => lines::read(&mut server)?,
     };
-    lines::outcome(&answer)
+    let value = lines::outcome(&answer)?;
+    match request.starts_with("manage ") {
+        true => String::from_utf8(hex::decode(value).map_err(text)?).map_err(text),
+        false => Ok(value),
+    }
 }
 
 fn main() -> ExitCode {

@@ -1,11 +1,14 @@
 //! An enclave that keeps a master key, serves keys that follow from it, and copies it to its peers.
+//! It also keeps secrets and pins for built applications.
 
 #![no_std]
 #![forbid(unsafe_code)]
 
 extern crate alloc;
 
+mod applications;
 mod master;
+mod records;
 mod transports;
 
 use alloc::format;
@@ -15,6 +18,7 @@ use alloc::vec::Vec;
 use hex::FromHex;
 use key_interface::Service;
 use key_interface::lines::{self, Result, text};
+use motte_key_protocol::{IDENTITY, VERB, decode, encode};
 use motte_tls::certificate::Contents;
 use motte_tls::{Identity, Policy, Stream, Time};
 use spin::Once;
@@ -48,9 +52,17 @@ impl Service for Keys {
     fn serve_connection(&self) -> Result<()> {
         let identity = self.0.get().ok_or("the service has not started")?;
         let mut client = Stream::accept_anyone(Socket, identity).map_err(text)?;
-        let request = lines::read(&mut client)?;
-        let answer = lines::answer(carry_out(&request, &mut client, identity));
-        lines::write(&mut client, &answer)?;
+        let mut request = lines::read(&mut client)?;
+        loop {
+            let answer = lines::answer(carry_out(&request, &mut client, identity));
+            lines::write(&mut client, &answer)?;
+            // An agent asks whom it has reached, and only then makes its one request.
+            match (request == IDENTITY).then(|| lines::read(&mut client)) {
+                Some(Ok(next)) => request = next,
+                Some(Err(_)) => return Ok(()),
+                None => break,
+            }
+        }
         client.close().map_err(text)
     }
 }
@@ -85,6 +97,18 @@ fn carry_out(request: &str, client: &mut Stream<Socket>, identity: &Identity) ->
             let master = Master(FromHex::from_hex(master).map_err(text)?);
             master.check(Purpose::AdminToken, token)?;
             master.store().map(|_| "joined".into())
+        }
+        [IDENTITY] => Ok(Master::get()?.derive(Purpose::Identity)),
+        // The host chooses which service a connection reaches, and only the true one knows the token.
+        [IDENTITY, token] => Ok(as_admin(token)?.derive(Purpose::Identity)),
+        ["manage", token, change] => {
+            as_admin(token)?;
+            let (application, change): (String, _) = decode(change)?;
+            applications::manage(&application, change).map(hex::encode)
+        }
+        [VERB, message] => {
+            let certificate = client.peer_certificate().map_err(text)?;
+            Ok(encode(&applications::serve(decode(message)?, certificate)?))
         }
         _ => Err("there is no such request".into()),
     }

@@ -23,6 +23,11 @@ pub enum Purpose<'a> {
     AdminToken,
     Token(&'a str),
     Key(&'a str),
+    /// This one is public.
+    Identity,
+    /// The name of an application's file, and the key for it.
+    RecordName(&'a str),
+    RecordKey(&'a str),
 }
 
 impl Purpose<'_> {
@@ -31,6 +36,9 @@ impl Purpose<'_> {
             Self::AdminToken => "admin".into(),
             Self::Token(name) => format!("token {name}"),
             Self::Key(name) => format!("key {name}"),
+            Self::Identity => "identity".into(),
+            Self::RecordName(name) => format!("record name {name}"),
+            Self::RecordKey(name) => format!("record key {name}"),
         }
     }
 }
@@ -73,7 +81,11 @@ impl Master {
     }
 
     pub fn derive(&self, purpose: Purpose) -> String {
-        hex::encode(hmac::sign(&self.hmac_key(), purpose.label().as_bytes()))
+        hex::encode(self.derive_bytes(purpose))
+    }
+
+    pub fn derive_bytes(&self, purpose: Purpose) -> hmac::Tag {
+        hmac::sign(&self.hmac_key(), purpose.label().as_bytes())
     }
 
     /// The comparison takes constant time.
