@@ -51,14 +51,14 @@ $(DCAP_VERSIONED): %: %.1
 .PHONY: attestation
 attestation: $(DCAP_LIBRARIES)
 
-# More boots than `make test` has time for, and a second build of the monitor.
+# More boots than `make test` has time for, and a second build of the monitor and the agent.
 .PHONY: test-attestation
 test-attestation: system-test-files test-reproducible
 	@tests/system/run.sh host -- attestation +attestation
 
 .PHONY: test-reproducible
-test-reproducible: $(BUILD)/lib/motte/monitor.bin
-	@attestation/reproduce.sh $<
+test-reproducible: $(BUILD)/lib/motte/monitor.bin agent
+	@attestation/reproduce.sh
 
 # Installs the Python package as a user would, which needs python3 with venv and a package index.
 .PHONY: test-python

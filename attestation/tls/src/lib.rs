@@ -21,7 +21,7 @@ pub mod evidence;
 #[cfg(feature = "rustls")]
 mod identity;
 #[cfg(feature = "rustls")]
-mod names;
+pub mod names;
 #[cfg(feature = "rustls")]
 mod stream;
 #[cfg(feature = "rustls")]

@@ -19,7 +19,7 @@ const IP_ADDRESS: u32 = 7;
 const COMMON_NAME: &[u8] = b"\x30\x23\x31\x21\x30\x1f\x06\x03\x55\x04\x03\x0c\x18";
 
 /// OpenSSL finds a trust anchor by its subject, so those of several enclaves must differ to share a file.
-pub fn unique() -> Result<Vec<u8>> {
+pub(crate) fn unique() -> Result<Vec<u8>> {
     let mut bytes = [0; 8];
     getrandom::getrandom(&mut bytes).map_err(failure)?;
     let number = u64::from_le_bytes(bytes);

@@ -14,9 +14,11 @@ mod supervisor;
 use std::convert::Infallible;
 use std::fmt::Display;
 use std::io::Write;
+use std::sync::Once;
 
 use anyhow::{Context, Result};
 use libos_manifest::{Application, Secret, Tls};
+use motte_key_protocol::pins::LEASE;
 use motte_tls::Identity;
 use pem::{EncodeConfig, LineEnding, Pem};
 
@@ -81,8 +83,17 @@ fn run() -> Result<Infallible> {
     if !service.pin_volumes || application.volumes.is_empty() {
         program.execute()
     }
-    let instance = Instance::start(&client, &device::volumes()?, std::thread::sleep)
-        .context("cannot pin the volumes")?;
+    let announcement = Once::new();
+    let wait = |time| {
+        announcement.call_once(|| {
+            say(format!(
+                "waiting up to {LEASE:?} for another instance's lease to end"
+            ))
+        });
+        std::thread::sleep(time);
+    };
+    let instance =
+        Instance::start(&client, &device::volumes()?, wait).context("cannot pin the volumes")?;
     supervisor::run(program, instance, client)
 }
 

@@ -9,7 +9,7 @@ set -eu
 . "$(dirname "$TEST_LIB")/key-service.sh"
 
 printf '%s\n' 'name = "notes"' 'volumes = ["/data"]' '[host]' 'arguments = true' \
-    'signals = ["TERM", "USR1"]' "$(service_table)" 'secrets = [{ name = "disk", variable = "KEY" }]' |
+    'signals = ["TERM", "USR1", "WINCH"]' "$(service_table)" 'secrets = [{ name = "disk", variable = "KEY" }]' |
     build app 'eval "$1"'
 policy app
 expect_status 0 client allow notes app.toml
@@ -25,7 +25,7 @@ expect_equal "the shared key" "$output" "$(KEY_TOKEN=$token client key disk)"
 start() {
     : >log
     motte run app --volume /data=volume -- 'trap "echo line >>/data/lines; sync; echo added" USR1
-        trap "exit 3" TERM; echo ready; while :; do sleep 0.1; done' >log 2>&1 &
+        trap "echo resized" WINCH; trap "exit 3" TERM; echo ready; while :; do sleep 0.1; done' >log 2>&1 &
     app=$!
     (await $app grep -q ready log) || fail "$(cat log)"
 }
@@ -38,7 +38,7 @@ add_line() {
 ends_with() {
     wait $app && status=0 || status=$?
     output=$(cat log)
-    expect_equal "the status after '$output'" $status "$1"
+    expect_equal "the status after '$output'" "$status" "$1"
 }
 
 start
@@ -52,8 +52,11 @@ expect_output 'older or diverged copy'
 stop "$service"
 start_service true "$service_port"
 add_line
+kill -WINCH $app
+await $app grep -q resized log
 kill $app
 ends_with 3
+expect_equal "the number of signals for the whole group" "$(grep -c resized log)" 1
 
 start
 add_line
@@ -65,9 +68,10 @@ start
 expect_status 0 client reset notes /data
 ends_with 125
 expect_output 'no longer pinned'
-run 0 before 'echo "opened $(ls /data)."'
+run 0 before 'echo "opened $(ls /data)."; echo restored >/data/note'
 expect_output '^opened \.$'
 run 125 volume 'echo started'
+expect_output 'older or diverged copy'
 
 cp before volume
 start

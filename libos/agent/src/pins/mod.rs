@@ -10,7 +10,6 @@ use rustix::rand::{GetRandomFlags, getrandom};
 
 use crate::device::parse_state;
 use crate::key_service::{Service, unexpected};
-use crate::say;
 
 /// Between two updates.
 pub const INTERVAL: Duration = Duration::from_secs(1);
@@ -55,7 +54,7 @@ impl Instance {
             sent_at: Instant::now(),
         };
         getrandom(&mut instance.id, GetRandomFlags::empty())?;
-        for attempt in 0..ATTEMPTS_TO_START {
+        for _ in 0..ATTEMPTS_TO_START {
             let pins = match service.ask(Request::Pins)? {
                 Answer::Pins(pins) => pins,
                 other => return Err(unexpected(other)),
@@ -67,11 +66,6 @@ impl Instance {
             }
             match instance.update(service, Stage::Starting(pins), volumes)? {
                 Answer::Updated => return Ok(instance),
-                Answer::Busy if attempt == 0 => {
-                    say(format_args!(
-                        "waiting up to {LEASE:?} for another instance's lease to end"
-                    ));
-                }
                 Answer::Busy => sleep(INTERVAL),
                 other => return Err(unexpected(other)),
             }
