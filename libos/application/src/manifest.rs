@@ -83,6 +83,9 @@ fn each<T, U>(items: &[T], convert: impl FnMut(&T) -> Result<U>) -> Result<Vec<U
 }
 
 fn tls(wanted: &settings::Tls, places: &mut Places) -> Result<Tls> {
+    if !wanted.names.is_empty() {
+        motte_tls::names::of_hosts(&wanted.names)?;
+    }
     Ok(Tls {
         key: places.claim("the TLS key", &wanted.key)?,
         certificate: places.claim("the TLS certificate", &wanted.certificate)?,
