@@ -1,5 +1,4 @@
-/* Usage: costs FOLDER write|read MEBIBYTES. Prints the nanoseconds that operations take in that folder.
- * Without a size it ends at once. */
+/* Usage: costs FOLDER write|read MEBIBYTES. Prints the nanoseconds that operations take in that folder. */
 #include "../linux-programs/check.h"
 
 enum { CHUNK = 16 * PAGE, COMMITS = 1000, FILES_PER_MEBIBYTE = 100 };
@@ -15,9 +14,7 @@ static void report(const char *what, long count)
 
 int main(int count, char **arguments)
 {
-    if (count != 4)
-        return 0;
-    CHECK(chdir(arguments[1]) == 0);
+    CHECK(count == 4 && chdir(arguments[1]) == 0);
     const long size = atol(arguments[3]) << 20, files = atol(arguments[3]) * FILES_PER_MEBIBYTE;
     const int writes = !strcmp(arguments[2], "write"), file = open("large", O_RDWR | O_CREAT, 0600);
     static char data[CHUNK];

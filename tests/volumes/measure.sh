@@ -11,15 +11,12 @@ mkdir -p lib/motte
 cp "$1/lib/motte/application.elf" lib/motte
 cp "$1/system-tests/volumes/costs" root/bin
 printf '%s\n' 'memory = "16M"' 'cpus = 1' 'host.arguments = true' >app.toml
-bin/motte build --from root --output app --key "$1/test-signing-key.pem" --manifest app.toml --volume /data -- /bin/costs /data >/dev/null
+bin/motte build --from root --output app --key "$1/test-signing-key.pem" --manifest app.toml --name costs --volume /data -- /bin/costs /data >/dev/null
 
 for size in 16 160; do
     rm -f data.volume
     printf '%s MiB: ' "$size"
     bin/motte run app --volume /data=data.volume -- write "$size"
     bin/motte run app --volume /data=data.volume -- read "$size"
-    date >/dev/null
-    start=$(date +%s%N)
-    bin/motte run app --volume /data=data.volume -- nothing
-    echo "start-and-end=$(($(date +%s%N) - start)) file-KiB=$(($(stat -c %s data.volume) / 1024))"
+    echo "file-KiB=$(($(stat -c %s data.volume) / 1024))"
 done
