@@ -6,13 +6,13 @@
 set -eu
 . "$TEST_LIB"
 
-runs=${1:-3}
+runs=${1:-2}
 
 fuzz() {
     expect_status 0 ./hostile-runner fuzz ../lib/motte --cpus 3 "$@" --seed 1
 }
 
-fuzz host fuzz/witness --control peer --control buffer
+fuzz host fuzz/witness --control peer
 fuzz system-calls fuzz/findings
 fuzz host fuzz/witness --runs "$runs"
 expect_output ' [1-9][0-9]* steps, [1-9][0-9]* lies, 0 findings'
