@@ -83,9 +83,6 @@ impl Store {
         self.tree = Tree::load(superblock.root, &mut self.blocks)?;
         self.load_allocation_map(superblock.capacity)?;
         self.replay(superblock)?;
-        // After a killed runner, what was just read may be only in the host's cache. Blocks that are
-        // free in it must not be written while a power cut could bring back an older checkpoint.
-        self.flush()?;
         // A full host is no reason to fail.
         let _ = self.grow(self.shortfall(0, Purpose::Replacement));
         self.seal_both()
