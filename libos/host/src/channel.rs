@@ -76,7 +76,7 @@ enum Phase {
 
 struct State {
     number: u32,
-    endpoint: RefCell<Weak<dyn Endpoint>>,
+    endpoint: Weak<dyn Endpoint>,
     phase: Cell<Phase>,
     /// What the host may still send.
     credit: Cell<usize>,
@@ -134,7 +134,7 @@ pub(crate) fn complete(
     let Some(state) = OPEN.borrow().get(&header.channel).cloned() else {
         return Ok(());
     };
-    let Some(endpoint) = state.endpoint.borrow().upgrade() else {
+    let Some(endpoint) = state.endpoint.upgrade() else {
         return Ok(());
     };
     let has_credit = payload.len() <= state.credit.get();
@@ -192,7 +192,7 @@ impl Channel {
     fn register(number: u32, phase: Phase, credit: usize, endpoint: Weak<dyn Endpoint>) -> Self {
         let state = Rc::new(State {
             number,
-            endpoint: RefCell::new(endpoint),
+            endpoint,
             phase: Cell::new(phase),
             credit: Cell::new(credit),
             consumed: Cell::new(0),
@@ -250,10 +250,6 @@ impl Channel {
         let channel = Self::socket(Phase::Datagrams, endpoint);
         channel.control(Submission::OpenDatagrams, port.into(), &[]);
         channel
-    }
-
-    pub fn set_endpoint(&self, endpoint: Weak<dyn Endpoint>) {
-        self.0.endpoint.replace(endpoint);
     }
 
     /// How many bytes it takes now.
