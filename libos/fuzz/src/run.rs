@@ -121,7 +121,7 @@ impl Run<'_> {
             let boot = Boot {
                 manifest,
                 nodes: self.program.nodes,
-                startup: startup::block(&mut liar, is_built, self.control.is_none()),
+                startup: startup::block(&mut liar, is_built, self.control.is_some()),
                 most_requests: match is_host && self.control.is_none() {
                     true => liar.one_of([early_cut, MOST_REQUESTS, MOST_REQUESTS, MOST_REQUESTS]),
                     false => 100 * MOST_REQUESTS,

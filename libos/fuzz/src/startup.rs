@@ -6,7 +6,7 @@ use zerocopy::IntoBytes;
 use crate::liar::{Liar, Subject};
 use crate::program::{NAME_SERVERS, PORTS, PROGRAM_PATH, UNPUBLISHED_PORT};
 
-pub fn block(liar: &mut Liar, is_built: bool, may_be_malformed: bool) -> Vec<u8> {
+pub fn block(liar: &mut Liar, is_built: bool, is_control: bool) -> Vec<u8> {
     let mut header = Startup {
         open_files: [1024, 4096],
         files: is_built.into(),
@@ -21,7 +21,9 @@ pub fn block(liar: &mut Liar, is_built: bool, may_be_malformed: bool) -> Vec<u8>
         (header.terminals, header.window) = (liar.random.u32(..8), liar.number(0) as u32);
         header.is_interactive = liar.one_in(3).into();
         header.ignored_signals = liar.number(0);
-        groups.resize(liar.length(70_000), 0);
+        // The most that Linux allows are more than the heap's bound, so each control has those.
+        let count = liar.length(70_000);
+        groups.resize(if is_control { 65_536 } else { count }, 0);
         ports.extend([
             (UNPUBLISHED_PORT, false),
             (UNPUBLISHED_PORT, true),
@@ -36,7 +38,7 @@ pub fn block(liar: &mut Liar, is_built: bool, may_be_malformed: bool) -> Vec<u8>
     }
     (header.groups, header.ports) = (groups.len() as u32, ports.len() as u32);
     (header.arguments, header.variables) = (arguments.len() as u32, variables.len() as u32);
-    let is_malformed = lies && may_be_malformed && liar.one_in(3);
+    let is_malformed = lies && !is_control && liar.one_in(3);
     if is_malformed {
         liar.spoil(header.as_mut_bytes());
     }
