@@ -1,7 +1,7 @@
 /* One check for each kind of fault that the fuzzer of system calls has found. It runs as root, over the mock host. */
 #include <asm/prctl.h>
-#include <limits.h>
 #include <mqueue.h>
+#include <sched.h>
 #include <sys/syscall.h>
 
 #include "../common.h"
@@ -28,12 +28,22 @@ static void populating_ends_with_the_memory(void)
     CHECK(memory != MAP_FAILED && mincore(memory + (1 << 30), PAGE, &is_resident) == 0 && !is_resident);
 }
 
+static void sibling_cannot_signal_the_parent(void)
+{
+    if (fork() == 0) {
+        CHECK(setuid(1000) == 0 && syscall(SYS_clone, CLONE_PARENT | SIGKILL, 0, 0, 0, 0) >= 0);
+        _exit(0);
+    }
+    CHECK(wait(NULL) > 0 && wait(NULL) > 0);
+}
+
 int main(void)
 {
     void (*const checks[])(void) = {
         queue_is_checked_whatever_the_flags,
         segment_base_is_an_address_of_a_process,
         populating_ends_with_the_memory,
+        sibling_cannot_signal_the_parent,
     };
     if (!read_greeting())
         return 2;

@@ -95,10 +95,11 @@ fn new_process(call: &Call, arguments: &CloneArguments, pid: Pid) -> Result<Rc<P
     } else {
         Rc::new((*parent.directories).clone())
     };
-    let parent_pid = if arguments.has(CLONE_PARENT) {
-        parent.parent_pid.get()
+    // A sibling ends with the caller's own signal, or any process could kill its parent.
+    let (parent_pid, exit_signal) = if arguments.has(CLONE_PARENT) {
+        (parent.parent_pid.get(), parent.exit_signal.get())
     } else {
-        parent.pid
+        (parent.pid, arguments.exit_signal)
     };
     let child = Process {
         memory: RefCell::new(Some(memory)),
@@ -106,7 +107,7 @@ fn new_process(call: &Call, arguments: &CloneArguments, pid: Pid) -> Result<Rc<P
         executable: parent.executable.clone(),
         name: call.thread.name.clone(),
         signals: parent.signals.fork(),
-        exit_signal: arguments.exit_signal.into(),
+        exit_signal: exit_signal.into(),
         has_no_new_privileges: parent.has_no_new_privileges.clone(),
         oom_adjustment: parent.oom_adjustment.clone(),
         is_dumpable: parent.is_dumpable.clone(),
