@@ -1,4 +1,5 @@
-/* Prints how many times as long some work takes while nobody reads many fast timers. */
+/* Prints how many times as long some work takes while nobody takes the expiries of many fast timers. */
+#include <sys/time.h>
 #include <sys/timerfd.h>
 
 #include "check.h"
@@ -21,6 +22,10 @@ int main(void)
         timer = timerfd_create(CLOCK_MONOTONIC, 0);
         CHECK(timerfd_settime(timer, 0, &microsecond, NULL) == 0);
     }
+    sigset_t all;
+    CHECK(sigfillset(&all) == 0 && sigprocmask(SIG_BLOCK, &all, NULL) == 0);
+    for (int which = ITIMER_REAL; which <= ITIMER_PROF; which++)
+        CHECK(setitimer(which, &(struct itimerval){{0, 1}, {0, 1}}, NULL) == 0);
     const int64_t beside_timers = time_of_work();
     uint64_t expiries;
     CHECK(read(timer, &expiries, sizeof expiries) == sizeof expiries && expiries >= (uint64_t)beside_timers / 1000);

@@ -4,6 +4,7 @@
 #include <mqueue.h>
 #include <netinet/in.h>
 #include <sched.h>
+#include <sys/ioctl.h>
 #include <sys/msg.h>
 #include <sys/prctl.h>
 #include <sys/sem.h>
@@ -12,7 +13,9 @@
 #include <sys/stat.h>
 #include <sys/statfs.h>
 #include <sys/syscall.h>
+#include <sys/time.h>
 #include <sys/timex.h>
+#include <termios.h>
 
 #include "check.h"
 
@@ -277,6 +280,48 @@ static void realtime_spinners_can_be_stopped(void)
         CHECK(status == 0);
 }
 
+static void terminal_takes_old_requests(void)
+{
+    const int terminal = open("/dev/ptmx", O_RDWR);
+    struct termio old;
+    struct termios new;
+    CHECK(ioctl(terminal, TCGETA, &old) == 0 && old.c_lflag & ECHO && old.c_cc[VINTR] == 3);
+    old.c_lflag &= ~ECHO;
+    old.c_cc[VINTR] = 7;
+    CHECK(ioctl(terminal, TCSETAF, &old) == 0 && tcgetattr(terminal, &new) == 0);
+    CHECK(!(new.c_lflag & ECHO) && new.c_cc[VINTR] == 7 && new.c_cc[VSUSP] == 26);
+    CHECK(ioctl(terminal, TIOCGLCKTRMIOS, &new) == 0 && new.c_lflag == 0);
+}
+
+/* A timer slows down while its signal is pending, which fast-timers.c measures. It must then speed up again. */
+static void interval_timer_resumes(void)
+{
+    sigset_t alarms;
+    CHECK(sigemptyset(&alarms) == 0 && sigaddset(&alarms, SIGALRM) == 0 && sigprocmask(SIG_BLOCK, &alarms, NULL) == 0);
+    CHECK(setitimer(ITIMER_REAL, &(struct itimerval){{0, 1000}, {0, 1000}}, NULL) == 0);
+    usleep(300000);
+    int64_t least = INT64_MAX;
+    for (int count = 0; count < 50; count++) {
+        const int64_t start = now(CLOCK_MONOTONIC);
+        CHECK(sigwaitinfo(&alarms, NULL) == SIGALRM);
+        const int64_t time = now(CLOCK_MONOTONIC) - start;
+        least = count > 0 && time < least ? time : least;
+    }
+    CHECK(setitimer(ITIMER_REAL, &(struct itimerval){0}, NULL) == 0 && least < 50000000);
+}
+
+/* As Redis and PostgreSQL do. It spoils the first variable. */
+static void title_runs_into_environment(void)
+{
+    char *const title = program_invocation_name, shown[PAGE];
+    const size_t length = strlen(title) + 2;
+    CHECK(environ[0] == title + length - 1);
+    memset(title, 't', length);
+    title[length] = 0;
+    CHECK(read(open("/proc/self/cmdline", O_RDONLY), shown, sizeof shown) == (ssize_t)length + 1);
+    CHECK(strcmp(shown, title) == 0);
+}
+
 #define RUN(check) (check(), puts(#check))
 
 /* It must run as root. */
@@ -297,5 +342,8 @@ int main(int count, char **arguments)
     RUN(process_1_exists);
     RUN(statfs_ignores_size_of_cache);
     RUN(realtime_spinners_can_be_stopped);
+    RUN(terminal_takes_old_requests);
+    RUN(interval_timer_resumes);
+    RUN(title_runs_into_environment);
     return 0;
 }

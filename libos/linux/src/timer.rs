@@ -25,6 +25,8 @@ const SHORTEST_PERIOD: u64 = 50 * MICROSECOND;
 /// While nobody takes its expiries, a timer looks ever less often, down to this. Otherwise a few
 /// hundred fast timers would take all of the kernel's time.
 const LONGEST_BACKOFF: u64 = 100 * MILLISECOND;
+/// Those of the timers of `setitimer`.
+const INTERVAL_SIGNALS: [Signal; 3] = [Signal::ALRM, Signal::VTALRM, Signal::PROF];
 
 /// The nanoseconds in a `timespec` that a program has passed.
 #[inline]
@@ -225,6 +227,11 @@ impl IntervalTimer {
     }
 
     fn arm(self: &Rc<Self>, soonest: u64) {
+        // As on Linux, which looks at CPU time only on its ticks.
+        let soonest = match self.own_clock {
+            Clock::Process(_) | Clock::Thread(_) => soonest.max(MILLISECOND),
+            Clock::Realtime | Clock::Monotonic => soonest,
+        };
         match self.next.get() {
             Some(next) => self.timer.arm(
                 self.clock
@@ -310,6 +317,12 @@ impl ProcessTimers {
 
     /// A timer has one signal pending at a time, which tells how often it has expired meanwhile.
     pub fn note_delivery(&self, info: SignalInfo) -> SignalInfo {
+        let index = INTERVAL_SIGNALS
+            .iter()
+            .position(|&signal| signal == info.signal);
+        if let Some(timer) = index.and_then(|index| self.intervals[index].get()) {
+            timer.take_expiries();
+        }
         let timers = self.posix.borrow();
         let Some((id, posix)) = info.timer().and_then(|id| timers.get_key_value(&id)) else {
             return info;
@@ -330,24 +343,18 @@ impl Process {
                 Clock::Process(process.clone())
             };
             IntervalTimer::new(clock, move || {
-                let Some(process) = process.upgrade() else {
-                    return;
-                };
-                // Their signals carry no count.
-                if let Some(timer) = process.timers.intervals[index].get() {
-                    timer.take_expiries();
+                if let Some(process) = process.upgrade() {
+                    expire(&process, index)
                 }
-                expire(&process, index)
             })
         })
     }
 
     /// `which` is as for `setitimer`.
     pub fn interval_timer(self: &Rc<Self>, which: i32) -> Result<&Rc<IntervalTimer>> {
-        const SIGNALS: [Signal; 3] = [Signal::ALRM, Signal::VTALRM, Signal::PROF];
-        ensure((which as usize) < SIGNALS.len(), Errno::EINVAL)?;
+        ensure((which as usize) < INTERVAL_SIGNALS.len(), Errno::EINVAL)?;
         Ok(self.timer_with(which as usize, |process, index| {
-            _ = process.send(SignalInfo::from_kernel(SIGNALS[index]))
+            _ = process.send(SignalInfo::from_kernel(INTERVAL_SIGNALS[index]))
         }))
     }
 

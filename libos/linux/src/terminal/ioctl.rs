@@ -8,9 +8,9 @@ use linux_raw_sys::general::{
     CAP_SYS_ADMIN, ICANON, IXON, TCIFLUSH, TCIOFLUSH, TCION, TCOFLUSH, TCOOFF, TCOON,
 };
 use linux_raw_sys::ioctl::{
-    FIONREAD, TCFLSH, TCGETS, TCGETS2, TCSBRK, TCSBRKP, TCSETS, TCSETS2, TCSETSF, TCSETSF2,
-    TCSETSW, TCSETSW2, TCXONC, TIOCGETD, TIOCGPGRP, TIOCGSID, TIOCGWINSZ, TIOCNOTTY, TIOCOUTQ,
-    TIOCSCTTY, TIOCSPGRP, TIOCSWINSZ,
+    FIONREAD, TCFLSH, TCGETA, TCGETS, TCGETS2, TCSBRK, TCSBRKP, TCSETA, TCSETAF, TCSETAW, TCSETS,
+    TCSETS2, TCSETSF, TCSETSF2, TCSETSW, TCSETSW2, TCXONC, TIOCGETD, TIOCGLCKTRMIOS, TIOCGPGRP,
+    TIOCGSID, TIOCGWINSZ, TIOCNOTTY, TIOCOUTQ, TIOCSCTTY, TIOCSPGRP, TIOCSWINSZ,
 };
 
 use super::{Terminal, Termios};
@@ -54,7 +54,8 @@ impl Terminal {
         let (process, changes) = (
             &thread.process,
             [
-                TCSETS, TCSETSW, TCSETSF, TCSETS2, TCSETSW2, TCSETSF2, TCFLSH, TCXONC, TIOCSPGRP,
+                TCSETS, TCSETSW, TCSETSF, TCSETS2, TCSETSW2, TCSETSF2, TCSETA, TCSETAW, TCSETAF,
+                TCFLSH, TCXONC, TIOCSPGRP,
             ],
         );
         if changes.contains(&request) && !is_master {
@@ -63,6 +64,9 @@ impl Terminal {
         let check_session = || ensure(is_master || self.controls(process), Errno::ENOTTY);
         match request {
             TCGETS => return memory.write(argument, &self.settings.get()),
+            TCGETA => return memory.write(argument, &self.settings.get().to_termio()),
+            // No setting can be locked.
+            TIOCGLCKTRMIOS => return memory.write(argument, &[0u8; size_of::<Termios>()]),
             // A pseudo-terminal's speeds mean nothing.
             TCGETS2 => {
                 return memory.write(argument, &self.settings.get()).and_then(|()| {
@@ -89,6 +93,10 @@ impl Terminal {
             TCSETS | TCSETSW | TCSETSF | TCSETS2 | TCSETSW2 | TCSETSF2 => self.configure(
                 memory.read(argument)?,
                 matches!(request, TCSETSF | TCSETSF2),
+            ),
+            TCSETA | TCSETAW | TCSETAF => self.configure(
+                self.settings.get().with_termio(memory.read(argument)?),
+                request == TCSETAF,
             ),
             TCFLSH => self.flush(argument as u32)?,
             TCXONC if matches!(argument as u32, TCOOFF | TCOON) => {

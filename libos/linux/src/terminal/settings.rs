@@ -16,6 +16,14 @@ libos_abi::plain_data! {
         pub characters: [u8; 19],
     }
 
+    /// The older `termio`, with the low halves of the flags and the first characters.
+    pub struct Termio {
+        flags: [u16; 4],
+        discipline: u8,
+        characters: [u8; 8],
+        padding: u8,
+    }
+
     /// A `winsize`.
     #[derive(Default, PartialEq, Eq)]
     pub struct Window {
@@ -34,6 +42,30 @@ impl Termios {
         discipline: 0,
         characters: *b"\x03\x1c\x7f\x15\x04\0\x01\0\x11\x13\x1a\0\x12\x0f\x17\x16\0\0\0",
     };
+
+    pub fn to_termio(self) -> Termio {
+        Termio {
+            flags: [self.input, self.output, self.control, self.local].map(|flags| flags as u16),
+            discipline: self.discipline,
+            characters: core::array::from_fn(|index| self.characters[index]),
+            padding: 0,
+        }
+    }
+
+    pub fn with_termio(mut self, termio: Termio) -> Self {
+        let all = [
+            &mut self.input,
+            &mut self.output,
+            &mut self.control,
+            &mut self.local,
+        ];
+        for (flags, low) in all.into_iter().zip(termio.flags) {
+            *flags = *flags & !0xffff | u32::from(low);
+        }
+        self.discipline = termio.discipline;
+        self.characters[..8].copy_from_slice(&termio.characters);
+        self
+    }
 
     pub fn has_input(&self, flag: u32) -> bool {
         self.input & flag != 0

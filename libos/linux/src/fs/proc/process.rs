@@ -58,10 +58,7 @@ const ENTRIES: &[(&str, Entry)] = &[
         "comm",
         Entry::Public(|subject, text| writeln!(text, "{}", subject.name())),
     ),
-    (
-        "cmdline",
-        Entry::Public(|subject, text| subject.copy(text, |layout| &layout.arguments)),
-    ),
+    ("cmdline", Entry::Public(Subject::command_line)),
     ("stat", Entry::Public(Subject::stat)),
     (
         "statm",
@@ -360,6 +357,19 @@ impl Subject {
             text.push(chunk)?;
         }
         Ok(())
+    }
+
+    /// A program that overwrites the end of its arguments has set a title, which may run on into its environment.
+    fn command_line(&self, text: &mut Text) -> Result {
+        let title = self.process.memory().and_then(|memory| {
+            let arguments = memory.layout.borrow().arguments.clone();
+            let last: u8 = memory.read(arguments.end.wrapping_sub(1)).ok()?;
+            (last != 0).then(|| memory.read_string(arguments.start, PAGE as usize).ok())?
+        });
+        match title {
+            Some(title) => text.push(&title).and(text.push(&[0])),
+            None => self.copy(text, |layout| &layout.arguments),
+        }
     }
 
     /// Those that it blocks, ignores and catches.
