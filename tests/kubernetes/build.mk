@@ -3,7 +3,9 @@
 API_RELAY := $(BUILD)/kubernetes/api-relay
 
 .PHONY: test-kubernetes
-test-kubernetes: all kubernetes program-attestation program-growth $(API_RELAY) $(DEPS)/kubernetes/ready
+.SECONDEXPANSION:
+test-kubernetes: all kubernetes program-attestation program-growth $(API_RELAY) $(DEPS)/kubernetes/ready \
+		$(BUILD)/services/redis/redis.motte $$(SERVERS)
 	@tests/kubernetes/run.sh
 
 $(API_RELAY): tests/kubernetes/src/main.rs

@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # The test's images and pods.
 
-# make_images BUILD: the test programs with their libraries, and the container that holds a pod open.
+# make_images BUILD: the test programs with their libraries, examples/redis, and the container that holds a pod open.
 make_images() {
     local pack=$1/../kubernetes/image.sh library program
     mkdir images
@@ -24,6 +24,8 @@ make_images() {
     done
     ln -s lib programs/lib64
     "$pack" motte.local/programs:test programs /bin/sh images/programs.tar
+
+    "$1/../kubernetes/application-image.sh" motte.local/redis:1 "$1/services/redis/redis.motte" images/redis.tar
 }
 
 # container NAME LIMITS SCRIPT: the script's output goes to results/NAME, and then its status.

@@ -90,7 +90,7 @@ expect_filled() {
 
 start_cluster() {
     local relay_port etcd_port peer_port
-    read -r api_port relay_port etcd_port peer_port metrics_port < <(unused_ports 5 | xargs)
+    read -r api_port relay_port etcd_port peer_port metrics_port redis_port < <(unused_ports 6 | xargs)
     make_images "$build"
     start_control_plane "$api_port" "$etcd_port" "$peer_port"
     # The manifest as it is, but for the pod's network.
@@ -101,10 +101,13 @@ start_cluster() {
     mkfifo commands
     exec 3<>commands
     start motte vm --cpus 1 --memory 2G --epc 64M --console console.log \
-        --publish "$relay_port:7000" --publish "$metrics_port:9464" -- sh "$here/node.sh" 7000 <&3
+        --publish "$relay_port:7000" --publish "$metrics_port:9464" --publish "$redis_port:6379" \
+        -- sh "$here/node.sh" 7000 <&3
     start api-relay host "$relay_port" "$api_port"
     on_node "motte policy --allow-weakness reset,suspend,cpu --enclave programs/attestation/enclave.signed.so" \
         ">results/policy.toml"
+    on_node "motte policy --allow-weakness reset,suspend,cpu --enclave ${build@Q}/services/redis/redis.motte" \
+        ">results/redis.toml"
     eventually "the node offers devices" offers_devices 256
     eventually "the node offers EPC" has node/server '{.status.allocatable.motte\.local/epc}' 63Mi
     # The controller that would do this does not run.
@@ -249,6 +252,34 @@ POD
     passed "limits hold after restarts of the plugin and the kubelet"
 }
 
+verify_redis() {
+    motte verify --connect "127.0.0.1:$redis_port" --policy results/redis.toml --save-certificate redis.pem
+}
+
+redis_cli() {
+    local servers=$build/deps/servers/usr client=$build/services/redis/client
+    LD_LIBRARY_PATH=$servers/lib/x86_64-linux-gnu "$servers/bin/redis-cli" -e -p "$redis_port" --tls \
+        --cacert redis.pem --cert "$client.pem" --key "$client.key" "$@"
+}
+
+# The example's pod as it is, but for its network, and a limit that this node has room for.
+start_redis() {
+    sed 's/^spec:/&\n  hostNetwork: true/; s/epc: .*/epc: 40Mi/' "$here/../../examples/redis/pod.yaml" |
+        kubectl create --filename - >/dev/null
+    eventually "Redis is verified" verify_redis
+    eventually "Redis answers" redis_cli ping
+}
+
+check_application() {
+    start_redis
+    expect_equal "the reply" "$(redis_cli set greeting hello)" OK
+    kubectl delete pod redis >/dev/null
+    start_redis
+    expect_equal "the value in the second pod" "$(redis_cli get greeting)" hello
+    (($(metric epc_bytes redis) > 0)) || fail "its use is not shown"
+    passed "a built application's pod is verified outside, and its volume outlasts it"
+}
+
 rm -rf "$build/kubernetes/test"
 mkdir -m 700 "$build/kubernetes/test"
 cd "$build/kubernetes/test"
@@ -259,6 +290,7 @@ check_quote
 check_no_device
 check_limits
 check_restarts
+check_application
 # shellcheck disable=SC2016 # for the server's shell
 on_node 'dmesg >results/dmesg; echo "status $?" >>results/dmesg'
 await_result dmesg
