@@ -13,11 +13,11 @@ from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from suites import SUITES, Job, Outcome
+from suites import SUITES, Job, Outcome, Root
 
 HERE = Path(__file__).resolve().parent
 # 8 ns for each instruction is about the emulator's own speed, so a test that spins is not drawn out.
-SERVER = "--icount --icount-shift 3 --memory 1536M --epc 768M --timeout 7200".split()
+SERVER = "--icount --icount-shift 3 {} --timeout 7200"
 # The simulator cannot skip a sleep, so several of them run side by side.
 SIMULATORS = 8
 
@@ -27,15 +27,18 @@ Tests = dict[str, tuple[bool, str]]
 
 
 class Runner:
-    def __init__(self, build: Path) -> None:
+    """For the suites of one root."""
+
+    def __init__(self, build: Path, root: Root) -> None:
         self.build, self.motte = build, build / "bin/motte"
-        self.fetched, self.results = build / "deps/linux-suites", build / "linux-suites"
+        self.fetched, self.results = build / "deps" / root.folder, build / "linux-suites"
+        self.server = SERVER.format(root.memory).split()
 
     def run(self, side: str, jobs: Jobs, launcher: Words, arguments: Words) -> None:
         """Leaves the outcomes of each suite in a file, unless some are missing."""
         command = [*launcher, HERE / "enter.sh", self.fetched / "root.tar", *arguments]
         named = [{**job, "name": f"{suite} {job['name']}"} for suite in jobs for job in jobs[suite]]
-        log = self.results / f"{side}.log"
+        log = self.results / f"{self.fetched.name}.{side}.log"
         log.parent.mkdir(exist_ok=True)
         print(f"Running {len(named)} jobs: {side} (see {log})", flush=True)
         with log.open("w") as output:
@@ -56,7 +59,8 @@ class Runner:
             return self.results / f"{suite}.{side}.json"
         inputs = [HERE / name for name in ("enter.sh", "worker.py", "python_tests.py", "pjdfstest.toml")]
         inputs.append(self.build / "deps/kernels/6.1/release")
-        facts = SERVER, self.jobs(suite), (self.fetched / "root.tar").stat().st_mtime, [*map(Path.read_text, inputs)]
+        fetched = (self.fetched / "root.tar").stat().st_mtime
+        facts = self.server, self.jobs(suite), fetched, [*map(Path.read_text, inputs)]
         return self.results / f"{suite}.linux-{hashlib.sha256(repr(facts).encode()).hexdigest()[:12]}.json"
 
     def jobs(self, suite: str) -> list[Job]:
@@ -66,8 +70,9 @@ class Runner:
         return json.loads(self.outcomes(side, suite).read_text())
 
     def tests(self, side: str, suite: str) -> Tests:
-        tests = (test for outcome in self.read(side, suite) for test in SUITES[suite].tests(outcome))
-        return {name: (has_passed, output) for name, has_passed, output in tests}
+        """Tests that share a name pass only together."""
+        tests = [test for outcome in self.read(side, suite) for test in SUITES[suite].tests(outcome)]
+        return {name: (has_passed, output) for name, has_passed, output in sorted(tests, reverse=True)}
 
     def counted_jobs(self, suite: str) -> list[Job]:
         """Those with a test that passes on Linux, or that is listed as passing inside."""
@@ -81,13 +86,15 @@ class Runner:
 
     def run_on_linux(self, suites: list[str]) -> None:
         if jobs := {suite: self.jobs(suite) for suite in suites if not self.outcomes("linux", suite).exists()}:
-            self.run("linux", jobs, [self.motte, "vm", *SERVER, "--no-launch", "--"], ["1", "--"])
+            self.run("linux", jobs, [self.motte, "vm", *self.server, "--no-launch", "--"], ["1", "--"])
+
+    def run_in_enclave(self, side: str, jobs: Jobs, server: Words, options: Words) -> None:
+        files = [self.motte, self.build / "lib/motte/libos.elf"]
+        arguments: Words = ["1", *files, "--", self.motte, "run", *options, "--"]
+        self.run(side, jobs, [self.motte, "vm", *server, "--"], arguments)
 
     def run_inside(self, suites: list[str]) -> None:
-        files = [self.motte, self.build / "lib/motte/libos.elf"]
-        arguments: Words = ["1", *files, "--", self.motte, "run", "--"]
-        jobs = {suite: self.counted_jobs(suite) for suite in suites}
-        self.run("inside", jobs, [self.motte, "vm", *SERVER, "--"], arguments)
+        self.run_in_enclave("inside", {suite: self.counted_jobs(suite) for suite in suites}, self.server, [])
 
     def simulate(self, suites: list[str], simulator: Path) -> None:
         launcher = "unshare --map-root-user --net --mount --pid --fork --kill-child --mount-proc".split()
@@ -128,7 +135,7 @@ def report(runner: Runner, side: str, suite: str, records: bool) -> bool:
         print(f"{suite}: SIMULATION, not a result: {len(passes)} of the {len(listed)} listed tests pass")
     else:
         print(f"{suite}: {len(passes)} of the {len(counted)} tests that pass on Linux", end="")
-        print(f" pass inside: {percent:.1f}%, and {required}% are required")
+        print(f" pass inside: {percent:.1f}%" + (f", and {required}% are required" if required else ""))
     failures, by_cause = sorted(counted - passes), defaultdict(list)
     for test in failures:
         by_cause[cause(suite, test) or "No known cause."].append(test)
@@ -155,16 +162,18 @@ def main() -> None:
     mode.add_argument("--record", action="store_true", help="add what passes to the lists")
     mode.add_argument("--simulator", type=Path, help="run on this simulator, without an emulator")
     options = parser.parse_args()
-    suites, runner = options.suites or list(SUITES), Runner(options.build.resolve())
+    suites, build = options.suites or list(SUITES), options.build.resolve()
     if unknown := set(suites) - set(SUITES):
         parser.error(f"no suite is named {min(unknown)}; choose from {', '.join(SUITES)}")
-    if options.simulator:
-        runner.simulate(suites, options.simulator.resolve())
-    else:
-        runner.run_on_linux(suites)
-        runner.run_inside(suites)
-    side = "simulated" if options.simulator else "inside"
-    verdicts = [report(runner, side, suite, options.record) for suite in suites]
+    side, verdicts = "simulated" if options.simulator else "inside", []
+    for root in dict.fromkeys(SUITES[suite].root for suite in suites):
+        runner, group = Runner(build, root), [suite for suite in suites if SUITES[suite].root == root]
+        if options.simulator:
+            runner.simulate(group, options.simulator.resolve())
+        else:
+            runner.run_on_linux(group)
+            runner.run_inside(group)
+        verdicts += [report(runner, side, suite, options.record) for suite in group]
     print(f"What the failed tests printed is in {runner.results}/*.{side}.failures")
     sys.exit(not all(verdicts))
 

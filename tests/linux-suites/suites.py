@@ -20,6 +20,19 @@ class Outcome(TypedDict):
     output: str
 
 
+@dataclass(frozen=True)
+class Root:
+    # In build/deps.
+    folder: str
+    # The options of `motte vm` for a server that holds it, and what its tests write.
+    memory: str
+
+
+BASE = Root("linux-suites", "--memory 1536M --epc 768M")
+PROGRAMS = Root("linux-suites-programs", "--memory 2560M --epc 1G")
+AS_NOBODY = "setpriv --reuid nobody --regid nogroup --clear-groups".split()
+
+
 @dataclass
 class Suite:
     required_percent: int
@@ -27,6 +40,7 @@ class Suite:
     jobs: Callable[[Path], Iterator[Job]]
     # Yields each test's name, whether it passed, and what it printed.
     tests: Callable[[Outcome], Iterator[tuple[str, bool, str]]]
+    root: Root = BASE
 
 
 def posix_jobs(suites: Path) -> Iterator[Job]:
@@ -76,6 +90,123 @@ def python_suite(modules: str) -> Suite:
     return Suite(95, jobs, python_tests)
 
 
+def busybox_jobs(suites: Path) -> Iterator[Job]:
+    top = suites / "busybox"
+    # The calculators and checksums would take minutes. The others need source code, modules, devices or the internet.
+    left_out = set("bc dc md5sum sha1sum sha256sum sha3sum sha512sum all_sourcecode mount mdev wget".split())
+    applets = {path.stem for path in (top / "testsuite").iterdir() if path.is_dir() or path.suffix == ".tests"}
+    command = ["env", "ECHO=/usr/bin/echo", "sh", "runtest", "-v", *sorted(applets - left_out)]
+    yield Job(name="applets", command=command, folder="/suites/busybox/testsuite", seconds=900)
+    for name in sorted(path.name for path in top.glob("shell/ash_test/ash-*") if path.name != "ash-z_slow"):
+        command = ["sh", "-c", f"sh run-all {name}; cat {name}-*.fail"]
+        yield Job(name=name, command=command, folder="/suites/busybox/shell/ash_test", seconds=180)
+
+
+def busybox_tests(outcome: Outcome) -> Iterator[tuple[str, bool, str]]:
+    parts = re.split(r"^(PASS|FAIL): (.*)$", outcome["output"], flags=re.M)
+    for verdict, name, text in zip(parts[1::3], parts[2::3], parts[3::3]):
+        yield one_word(name), verdict == "PASS", text
+    for name, verdict in re.findall(r"^(ash-\S+)\.tests: (ok|fail)$", outcome["output"], re.M):
+        yield name, verdict == "ok", outcome["output"]
+
+
+def bash_jobs(suites: Path) -> Iterator[Job]:
+    """Some of the tests need a terminal, and some refuse root. Each script ends with `diff`."""
+    on_terminal = ["python3.11", "-Sc", "import pty, sys; sys.exit(pty.spawn(sys.argv[1:]) != 0)"]
+    environment = "env --default-signal THIS_SH=/usr/bin/bash BASH_TSTOUT=/tmp/bash.out TMPDIR=/tmp".split()
+    environment += ["HOME=/suites/bash", "PATH=/suites/bash:/usr/bin:."]
+    for script in sorted(path.name for path in suites.glob("bash/run-*")):
+        # The first two run the others, and the third would take minutes.
+        if script not in ("run-all", "run-minimal", "run-ifs-posix"):
+            command = [*AS_NOBODY, *on_terminal, *environment, "sh", script]
+            yield Job(name=script.removeprefix("run-"), command=command, folder="/suites/bash", seconds=300)
+
+
+# Those about persistence, replication, connections and the process. The others only compute, or are slow.
+REDIS_UNITS = """
+    unit/limits unit/networking unit/oom-score-adj unit/other unit/pause unit/protocol unit/pubsub
+    unit/quit unit/shutdown unit/wait integration/aof integration/aof-multi-part
+    integration/failover integration/logging integration/psync2-master-restart integration/rdb
+    integration/shutdown
+"""
+
+
+def redis_jobs(_: Path) -> Iterator[Job]:
+    for unit in REDIS_UNITS.split():
+        command = f"tclsh8.6 tests/test_helper.tcl --clients 1 --durable --tags -slow --single {unit}".split()
+        yield Job(name=unit, command=command, folder="/suites/redis", seconds=400)
+
+
+def redis_tests(outcome: Outcome) -> Iterator[tuple[str, bool, str]]:
+    for name in re.findall(r"^\[ok\]: (.*) \(\d+ ms\)$", outcome["output"], re.M):
+        yield f"{outcome['name']}:{one_word(name)}", True, ""
+    for name, text in re.findall(r"^\[err\]: (.*) in tests/\S+\n(.*)", outcome["output"], re.M):
+        yield f"{outcome['name']}:{one_word(name)}", False, text
+
+
+def postgresql_jobs(_: Path) -> Iterator[Job]:
+    script = """
+        mkdir /tmp/regress && cd /tmp/regress
+        printf '%s\\n' jit=off min_wal_size=32MB max_wal_size=128MB >settings
+        $0/pg_regress --bindir=/usr/lib/postgresql/15/bin --inputdir=$0 --dlpath=$0 --schedule=$0/parallel_schedule \\
+            --temp-instance=instance --temp-config=settings --no-locale --encoding=UTF8
+        head -c 100000 regression.diffs
+        tail log/*
+        rm -rf /tmp/regress
+    """
+    command = [*AS_NOBODY, "sh", "-c", script, "/suites/postgresql"]
+    yield Job(name="pg_regress", command=command, folder="/tmp", seconds=3600)
+
+
+def postgresql_tests(outcome: Outcome) -> Iterator[tuple[str, bool, str]]:
+    for name, verdict in re.findall(r"^(?:test| {4}) (\S+) +\.\.\. (\w+)", outcome["output"], re.M):
+        differences = re.search(rf"^diff .*/{name}\.out\n(?:(?!diff ).*\n)*", outcome["output"], re.M)
+        yield name, verdict == "ok", differences[0] if differences else ""
+
+
+def go_jobs(suites: Path) -> Iterator[Job]:
+    for path in sorted(suites.glob("go/**/tests")):
+        package = path.parent.relative_to(suites / "go")
+        for name in path.read_text().split():
+            # The short mode leaves out what needs the internet.
+            command = ["./test", "-test.v", "-test.short", f"-test.run=^{name}$"]
+            yield Job(name=f"{package}.{name}", command=command, folder=f"/suites/go/{package}", seconds=60)
+
+
+def go_test(outcome: Outcome) -> Iterator[tuple[str, bool, str]]:
+    for name, has_passed, text in one_test(outcome):
+        yield name, has_passed and "\n--- PASS: " in text, text
+
+
+# Those that drive the calls which the kernel offers.
+STRESSORS = """
+    access alarm brk cap chdir chmod chown chroot clock clone close copy-file daemon dentry dir dirdeep dup env
+    epoll eventfd exit-group fallocate fault fcntl fifo file-ioctl filename flock fork fpunch fstat full futex
+    get getdent getrandom hdd hrtimers inotify io itimer kill link lockf lockofd madvise malloc membarrier
+    memfd mincore mknod mlock mmap mmapaddr mmapfixed mprotect mq mremap msg msync munmap mutex nanosleep
+    nice null open pidfd pipe poll prctl pthread pty readahead rename rlimit schedpolicy seal seek sem sem-sysv
+    sendfile session set shm shm-sysv sigabrt sigchld sigfd sigfpe sigio signal signest sigpending sigpipe
+    sigq sigrt sigsegv sigsuspend sigtrap sleep sock sockfd sockpair splice switch symlink sync-file sysinfo
+    tee timer timerfd tmpfs udp urandom utime vfork vm vm-segv wait yield zero zombie
+"""
+
+
+def stress_ng_jobs(_: Path) -> Iterator[Job]:
+    for name in STRESSORS.split():
+        command = f"stress-ng --{name} 1 --{name}-ops 20 --timeout 1 --verify".split()
+        yield Job(name=name, command=command, folder="/tmp", seconds=30)
+
+
+def stress_ng_test(outcome: Outcome) -> Iterator[tuple[str, bool, str]]:
+    """Its status is 0 after some failures."""
+    for name, has_passed, text in one_test(outcome):
+        yield name, has_passed and not re.search("fail:|error:|skip", text), text
+
+
+def one_word(name: str) -> str:
+    return "_".join(name.split())
+
+
 SUITES = {
     "posix": Suite(97, posix_jobs, one_test),
     "libuv": Suite(95, libuv_jobs, one_test),
@@ -92,4 +223,10 @@ SUITES = {
     "python-threads": python_suite(
         "test_thread test_threading test_threadsignals test_threading_local test_threadedtempfile test_queue"
     ),
+    "busybox": Suite(0, busybox_jobs, busybox_tests, PROGRAMS),
+    "bash": Suite(0, bash_jobs, one_test, PROGRAMS),
+    "redis": Suite(0, redis_jobs, redis_tests, PROGRAMS),
+    "postgresql": Suite(100, postgresql_jobs, postgresql_tests, PROGRAMS),
+    "go": Suite(0, go_jobs, go_test, PROGRAMS),
+    "stress-ng": Suite(0, stress_ng_jobs, stress_ng_test, PROGRAMS),
 }
