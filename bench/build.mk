@@ -24,6 +24,7 @@ BENCH_COSTS := $(BENCH)/measure.sh $(addprefix $(BENCH)/,calls/app scale/app lin
 	$(addprefix $(BENCH)/run/,app measure.sh worker) \
 	$(call bench_signed,calls/enclave scale/enclave workloads/enclave)
 BENCH_FILES := $(BENCH_COSTS) $(foreach interface,1 3 7,$(BENCH)/qemu_plugin-$(interface).so) \
+	$(addprefix $(BENCH)/run/,postgres.sh postgres/postgres.motte) \
 	$(BENCH)/linux/sample.i $(addprefix $(BENCH)/memory/,app enclave.signed.so pageable.signed.so) \
 	$(addprefix $(BENCH)/,simulation/calls/app simulation/calls/enclave.signed.so) \
 	$(BENCH_SIZES:%=$(BENCH)/scale/%M.signed.so) \
@@ -92,5 +93,9 @@ $(BENCH)/qemu_plugin-%.so: bench/qemu_plugin.c bench/markers.h
 	@mkdir -p $(@D)
 	@$(CC) $(BENCH_FLAGS) -DINTERFACE=$* -shared -fpic -o $@ $<
 
-$(BENCH)/measure.sh $(BENCH)/run/measure.sh: $(BENCH)/%: bench/%
+$(BENCH)/measure.sh $(BENCH)/run/measure.sh $(BENCH)/run/postgres.sh: $(BENCH)/%: bench/%
 	@install -D $< $@
+
+$(BENCH)/run/postgres/postgres.motte: bench/run/build-applications.sh $(wildcard bench/run/postgres[-.]*) \
+		$(DEPS)/example-roots/postgres/etc/hosts $$(APPLICATION_BUILDER)
+	@PATH=$(BUILD)/bin:$$PATH $< $(DEPS)/example-roots/postgres $(TEST_SIGNING_KEY) $(BENCH)/run

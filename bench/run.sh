@@ -16,7 +16,7 @@ export PATH=$top/build/bin:$PATH
 cd "$top/build/bench"
 
 groups=(status calls live:{1,10,100} workloads create:{8,64,512} host-memory heap pages linux compile
-    run-{calls,start,redis,nginx,lighttpd,processes,connections})
+    run-{calls,start,built-start,redis,nginx,lighttpd,postgres,processes,connections})
 without_monitor=(unload linux compile)
 may_unload=no
 accel=

@@ -1,6 +1,7 @@
 /*
  * app VARIANT EXPERIMENT... -- COMMAND...: measures a program from outside, since the monitor's
  * counters cannot be read in an enclave. COMMAND is the worker, a server, or one that ends at once.
+ * For pgbench it is the client, which makes $TRANSACTIONS transactions.
  */
 #include <fcntl.h>
 #include <sched.h>
@@ -83,6 +84,15 @@ static void starts(unsigned rounds)
         CHECK_EQUAL(in_child(become_command), 0);
 }
 
+/* It makes one transaction more, so that an empty run has the same connection and cold caches. */
+static void transactions(unsigned rounds)
+{
+    char count[12];
+    snprintf(count, sizeof count, "%u", rounds + 1);
+    CHECK(setenv("TRANSACTIONS", count, 1) == 0);
+    starts(1);
+}
+
 /* Even looking for a file of an emulated server's host is a wait. */
 static void make_folder_the_root(void)
 {
@@ -160,12 +170,15 @@ int main(int count, char **arguments)
     CHECK(sched_setaffinity(0, sizeof here, &here) == 0);
 
     for (char **name = arguments + 2; *name; name++) {
-        if (strcmp(*name, "start") == 0) {
+        if (strncmp(*name, "start", strlen("start")) == 0) {
             if (geteuid() == 0)
                 make_folder_the_root();
             measure(&(struct experiment){*name, starts, 1, 1, NULL}, variant);
         } else if (strcmp(*name, "epc") == 0) {
             measure_epc();
+        } else if (strcmp(*name, "pgbench") == 0) {
+            /* The median leaves out a run that the server's background work fell into. */
+            measure(&(struct experiment){*name, transactions, 500, 3, NULL}, variant);
         } else {
             measure_running(*name);
         }

@@ -49,6 +49,16 @@ start)
     "$here/app" linux start -- bin/true
     "$here/app" run start epc -- bin/motte run --cpus 1 -- bin/true
     ;;
+built-start)
+    make_root
+    unset LD_LIBRARY_PATH
+    cp "$here/true.motte" "$here/true-volume.motte" "$here/true-tls.motte" .
+    "$here/app" run start-built -- bin/motte run true.motte
+    "$here/app" run start-volume -- bin/motte run true-volume.motte --volume /data=volume
+    "$here/app" run start-tls -- bin/motte run true-tls.motte
+    rm ./*.motte
+    ;;
+postgres) exec "$here/postgres.sh" "$(mktemp -d -p .)" ;;
 redis)
     printf '%s\n' 'bind ADDRESS' "port $port" 'protected-mode no' 'save ""' 'logfile /dev/null' >template.conf
     compare 'redis-1 redis-20' "$servers/bin/redis-server" ./server.conf

@@ -18,10 +18,14 @@ const SERVERS: Labelled = &[
     ("redis-20", "Redis, 20 connections"),
     ("nginx-20", "nginx, 20 connections"),
     ("lighttpd-20", "lighttpd, 20 connections"),
+    ("pgbench", "pgbench, one client"),
 ];
 
 const OTHERS: Labelled = &[
     ("start", "true, from start to end"),
+    ("start-built", "true, built"),
+    ("start-volume", "true, built with a volume"),
+    ("start-tls", "true, built with a TLS certificate"),
     ("processes-100", "one of 100 processes"),
     ("processes-1000", "one of 1,000 processes"),
     ("connections-1000", "one of 1,000 connections"),
@@ -78,7 +82,7 @@ pub fn add_targets(records: &Records, mut add: impl FnMut(String, Limit, Option<
     }
     for (name, _) in CALLS.iter().chain(SERVERS) {
         let least = match *name {
-            "redis-1" => 85.0,
+            "redis-1" | "pgbench" => 85.0,
             "redis-20" | "nginx-20" | "lighttpd-20" => 90.0,
             _ => 100.0,
         };
