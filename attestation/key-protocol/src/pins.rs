@@ -89,7 +89,8 @@ impl Record {
     pub fn reset(&mut self, path: &str) -> bool {
         let was_pinned = self.pins.remove(path).is_some();
         if was_pinned {
-            (self.holder, self.is_leased) = (None, false);
+            // Its lease stays, since it may not hear of this.
+            self.holder = None;
         }
         was_pinned
     }

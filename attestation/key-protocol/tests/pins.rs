@@ -86,7 +86,8 @@ fn a_reset_ends_the_holder_and_admits_any_volume() {
     assert!(record.reset("/data"));
     assert_eq!(send(record, (1, 3), Stage::Running, "c", START), "refused");
     let stage = Stage::Starting(Pins::new());
-    assert_eq!(send(record, (2, 1), stage, "new", START), "updated");
+    assert_eq!(send(record, (2, 1), stage.clone(), "new", START), "busy");
+    assert_eq!(send(record, (2, 2), stage, "new", START + LEASE), "updated");
 }
 
 #[test]

@@ -80,7 +80,7 @@ fn run() -> Result<Infallible> {
         deliver(secret, &client, &files, &mut program)
             .with_context(|| format!("cannot get the secret {}", secret.name))?;
     }
-    if !service.pin_volumes || application.volumes.is_empty() {
+    if !application.has_pins() {
         program.execute()
     }
     let announcement = Once::new();
@@ -94,7 +94,7 @@ fn run() -> Result<Infallible> {
     };
     let instance =
         Instance::start(&client, &device::volumes()?, wait).context("cannot pin the volumes")?;
-    supervisor::run(program, instance, client)
+    supervisor::run(program, instance, client, &application.host.signals)
 }
 
 fn main() {

@@ -14,7 +14,7 @@ use std::time::Instant;
 use anyhow::{Result, anyhow};
 use motte_key_protocol::Answer;
 use motte_key_protocol::pins::{MAX_OUTAGE, Stage};
-use rustix::process::{Pid, WaitOptions, WaitStatus, getpgid, getpgrp, waitpid};
+use rustix::process::{Pid, WaitOptions, getpgid, getpgrp, waitpid};
 
 use crate::key_service::{Client, unexpected};
 use crate::pins::{INTERVAL, Instance};
@@ -128,14 +128,29 @@ fn forward(signal: c_int, child: Pid) -> Result<()> {
     Ok(())
 }
 
-fn wait_for(child: Pid, all: &libc::sigset_t) -> Result<WaitStatus> {
+enum End {
+    Exited(i32),
+    Signal(c_int),
+}
+
+/// The kernel passes on a signal that is not among `named` only as a request to end.
+fn wait_for(child: Pid, all: &libc::sigset_t, named: &[u8]) -> Result<End> {
     loop {
-        if let (signal, true) = next_signal(all) {
-            forward(signal, child)?;
+        match next_signal(all) {
+            (signal @ (libc::SIGHUP | libc::SIGINT | libc::SIGQUIT | libc::SIGTERM), true)
+                if !named.contains(&(signal as u8)) =>
+            {
+                return Ok(End::Signal(signal));
+            }
+            (signal, true) => forward(signal, child)?,
+            _ => {}
         }
         let change = waitpid(Some(child), WaitOptions::NOHANG | WaitOptions::UNTRACED)?;
         match change.map(|(_, status)| (status, status.stopping_signal())) {
-            Some((status, None)) => return Ok(status),
+            Some((status, None)) => {
+                let exited = End::Exited(status.exit_status().unwrap_or(FAILURE));
+                return Ok(status.terminating_signal().map_or(exited, End::Signal));
+            }
             // The runner does not stop for this one either.
             None | Some((_, Some(libc::SIGSTOP))) => {}
             Some((_, Some(signal))) => take_default_action(signal),
@@ -143,7 +158,12 @@ fn wait_for(child: Pid, all: &libc::sigset_t) -> Result<WaitStatus> {
     }
 }
 
-pub fn run(mut program: Program, instance: Instance, client: Client) -> Result<Infallible> {
+pub fn run(
+    mut program: Program,
+    instance: Instance,
+    client: Client,
+    named_signals: &[u8],
+) -> Result<Infallible> {
     let (mut keeper, all) = (Keeper { instance, client }, block_signals());
     let child = match program.spawn() {
         Ok(child) => child,
@@ -159,16 +179,18 @@ pub fn run(mut program: Program, instance: Instance, client: Client) -> Result<I
         keeper.keep_until(&ended, watchdog);
         keeper.finish()
     });
-    let status = wait_for(child, &all)?;
+    let status = wait_for(child, &all, named_signals)?;
+    // What the other processes wrote from now on would not be pinned.
+    // SAFETY: it takes no pointer.
+    unsafe { libc::kill(-1, libc::SIGKILL) };
     end.send(())?;
-    if let Err(error) = keeper.join().expect("a panic ends the process") {
-        say(error.context("cannot pin the volumes' last state"));
-        if status.exit_status() == Some(0) {
-            std::process::exit(FAILURE);
-        }
+    let is_pinned = (keeper.join().expect("a panic ends the process"))
+        .map_err(|error| say(error.context("cannot pin the volumes' last state")))
+        .is_ok();
+    match status {
+        End::Exited(0) if !is_pinned => {}
+        End::Exited(status) => std::process::exit(status),
+        End::Signal(signal) => take_default_action(signal),
     }
-    if let Some(signal) = status.terminating_signal() {
-        take_default_action(signal);
-    }
-    std::process::exit(status.exit_status().unwrap_or(FAILURE))
+    std::process::exit(FAILURE)
 }

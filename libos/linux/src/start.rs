@@ -147,11 +147,18 @@ pub fn forward_signal(number: u8) {
         return;
     };
     #[cfg(feature = "application")]
-    if application::get().is_some_and(|application| !application.host.signals.contains(&number)) {
+    if let Some(application) = application::get()
+        && !application.host.signals.contains(&number)
+    {
         // The host could end the enclave anyway. This way the volumes lose nothing.
         use linux_raw_sys::general::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
-        if matches!(number.into(), SIGHUP | SIGINT | SIGQUIT | SIGTERM) {
-            end(Status::Killed(signal));
+        match number.into() {
+            // The agent ends all processes, and then pins the last state.
+            SIGHUP | SIGINT | SIGQUIT | SIGTERM if application.has_pins() => {
+                _ = first.send(SignalInfo::from_kernel(signal))
+            }
+            SIGHUP | SIGINT | SIGQUIT | SIGTERM => end(Status::Killed(signal)),
+            _ => {}
         }
         return;
     }

@@ -113,6 +113,15 @@ impl Application {
         borsh::from_slice(bytes).ok()
     }
 
+    /// Whether the agent stays as the program's parent, to pin the volumes.
+    pub fn has_pins(&self) -> bool {
+        !self.volumes.is_empty()
+            && self
+                .key_service
+                .as_ref()
+                .is_some_and(|service| service.pin_volumes)
+    }
+
     /// Whether the agent runs before the program.
     pub fn needs_agent(&self) -> bool {
         self.tls.is_some() || self.key_service.is_some()

@@ -309,6 +309,15 @@ impl MemoryObject {
 
     /// Grows the object where needed. A lack of memory is ENOSPC.
     pub fn write(self: &Rc<Self>, mut offset: u64, buffer: &mut Buffer) -> Result {
+        // A mapping may have left bytes past the end, which are about to become part of the file.
+        if offset > self.size()
+            && let Some(last) = self.pages.borrow().get(&(self.size() / PAGE))
+        {
+            last.frame
+                .bytes()
+                .skip((self.size() % PAGE) as usize)
+                .zero();
+        }
         while buffer.remaining() > 0 {
             ensure(offset < Self::MAX_SIZE, Errno::EFBIG)?;
             if let Some(stored) = self.stored()

@@ -3,7 +3,7 @@
 use std::fs::{File, OpenOptions, TryLockError};
 use std::io::{self, ErrorKind};
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -48,6 +48,16 @@ impl Disk {
                 // A crash must not lose the name of a file whose data was synced.
                 let path = path.canonicalize()?;
                 File::open(path.parent().unwrap_or(&path))?.sync_all()?;
+            }
+            // A copy may have holes, where the kernel counts on room. A full disk is no reason to refuse it.
+            let status = file.metadata()?;
+            if status.blocks() * 512 < status.len() {
+                let _ = rustix::fs::fallocate(
+                    &file,
+                    rustix::fs::FallocateFlags::empty(),
+                    0,
+                    status.len(),
+                );
             }
             // After a failed flush, Linux keeps pages in its cache that the disk lacks, and never writes
             // them again. A new run must not build on those.

@@ -64,6 +64,17 @@ stop -KILL $app
 run 0 volume 'wc -l </data/lines'
 expect_output "another instance's lease" '^3$'
 
+# A signal that the manifest does not name ends it unseen, and frees the lease.
+start
+kill -HUP $app
+ends_with 129
+run 0 volume 'echo started'
+expect_equal "the output of the next start" "$output" started
+
+revision=$(client revision notes)
+expect_status 0 client share notes app.toml disk
+[ "$(client revision notes)" != "$revision" ] || fail "a new secret has left the revision as it was"
+
 start
 expect_status 0 client reset notes /data
 ends_with 125

@@ -25,6 +25,7 @@ These are for built applications, and need the administrator's token:
   share APP POLICY NAME   gives it the key of that name as a secret
   remove APP NAME         takes a secret away
   show APP                prints the names of its secrets, and its pins
+  revision APP            prints a number that changes with each of these changes
   reset APP PATH          forgets the pin of its volume at PATH
 The token is in the variable KEY_TOKEN.";
 
@@ -55,10 +56,12 @@ fn secret() -> Result<Vec<u8>> {
     }
 }
 
-fn management(verb: &str, words: &[&str]) -> Result<Management> {
+fn management(verb: &str, words: &[&str], revision: impl Fn() -> Result<String>) -> Result<Management> {
     Ok(match (verb, words) {
+        ("revision", []) => Management::Revision,
         ("allow", &[file]) => Management::Allow {
             policy: read(file)?,
+            revision: hex::FromHex::from_hex(revision()?).map_err(text)?,
         },
         ("store", &[file, name]) => Management::Store {
             policy: policy_digest(&read(file)?),
@@ -105,7 +108,8 @@ fn run(arguments: &[&str]) -> Result<String> {
         ["join", _] => format!("join {} {}", token()?, hex::encode(&policy)),
         ["identity"] => format!("{IDENTITY} {}", token()?),
         [verb, application, rest @ ..] => {
-            let change = encode(&(application, management(verb, rest)?));
+            let revision = || run(&[policy_file, address, "revision", application]);
+            let change = encode(&(application, management(verb, rest, revision)?));
             format!("manage {} {change}", token()?)
         }
         _ => return Err(USAGE.into()),

@@ -26,6 +26,7 @@ const MAX_RECORD: usize = 1 << 20;
 
 #[derive(Clone, Default, BorshSerialize, BorshDeserialize)]
 struct Application {
+    revision: [u8; 16],
     policy: Vec<u8>,
     secrets: BTreeMap<String, Vec<u8>>,
     pins: pins::Record,
@@ -71,7 +72,10 @@ impl Application {
 
     fn manage(&mut self, request: Management) -> Result<String> {
         match request {
-            Management::Allow { policy } => self.policy = policy,
+            Management::Allow { revision, .. } if revision != self.revision => {
+                return Err("the application has changed meanwhile; try again".into());
+            }
+            Management::Allow { policy, .. } => self.policy = policy,
             Management::Store { policy, .. } | Management::Share { policy, .. }
                 if policy != policy_digest(&self.policy) =>
             {
@@ -99,7 +103,9 @@ impl Application {
                 let pins = self.pins.pins().values().map(|pin| format!("pin {pin}"));
                 return Ok(Vec::from_iter(secrets.chain(pins)).join("\n"));
             }
+            Management::Revision => return Ok(hex::encode(self.revision)),
         }
+        motte_enclave::random(&mut self.revision).map_err(text)?;
         Ok("done".into())
     }
 }
@@ -107,7 +113,8 @@ impl Application {
 /// For the administrator alone.
 pub fn manage(name: &str, request: Management) -> Result<String> {
     let application = match &request {
-        Management::Allow { policy } => {
+        Management::Revision => find(name)?.unwrap_or_default(),
+        Management::Allow { policy, .. } => {
             parse_policy(policy)?;
             find(name)?.unwrap_or_else(|| remember(name, Application::default()))
         }

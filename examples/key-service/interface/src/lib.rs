@@ -16,8 +16,10 @@ pub const MAX_SECRET: usize = 64 << 10;
 /// What the administrator asks, about one built application.
 #[derive(borsh::BorshSerialize, borsh::BorshDeserialize)]
 pub enum Management {
-    /// From now on the application is whichever enclave this policy accepts.
+    /// From now on the application is whichever enclave this policy accepts. It names the revision that it is
+    /// meant for. Else the host could hold it back, and have it allow an old enclave to get newer secrets.
     Allow {
+        revision: [u8; 16],
         policy: Vec<u8>,
     },
     /// The digest names the policy that the secret is meant for. Else a host that has brought back an older
@@ -39,6 +41,8 @@ pub enum Management {
         path: String,
     },
     Show,
+    /// Gives a random number, in hexadecimal, that changes with the policy and with each new secret.
+    Revision,
 }
 
 motte_calls::interface! {
