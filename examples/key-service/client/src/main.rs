@@ -56,7 +56,11 @@ fn secret() -> Result<Vec<u8>> {
     }
 }
 
-fn management(verb: &str, words: &[&str], revision: impl Fn() -> Result<String>) -> Result<Management> {
+fn management(
+    verb: &str,
+    words: &[&str],
+    revision: impl Fn() -> Result<String>,
+) -> Result<Management> {
     Ok(match (verb, words) {
         ("revision", []) => Management::Revision,
         ("allow", &[file]) => Management::Allow {

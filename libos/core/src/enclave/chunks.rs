@@ -9,6 +9,7 @@ use motte_abi::leaf::{ACCEPT_PAGES, CONSENT, PROTECT};
 use motte_abi::sgx::{PageType, Rights, SecInfo};
 
 use super::leaf::{leaf, operand};
+use super::panic::refuse_host;
 use crate::{OutOfMemory, host};
 
 /// # Safety
@@ -16,7 +17,9 @@ use crate::{OutOfMemory, host};
 unsafe fn on_chunk(number: u32, flags: u64, offset: u64) {
     // SAFETY: the caller's promise.
     let [result, ..] = unsafe { leaf(number, [flags, operand(offset), CHUNK / PAGE]) };
-    assert!(result == 0, "the host has not changed a chunk as it claims");
+    if result != 0 {
+        refuse_host("motte: the host has not changed a chunk of memory as it claims");
+    }
 }
 
 /// The chunk at `offset` must be absent.

@@ -130,7 +130,9 @@ unsafe impl GlobalAlloc for Allocator {
 }
 
 pub(super) fn set_up() {
-    reserve(0).expect("the host gives the first chunk of memory");
+    if reserve(0).is_err() {
+        super::panic::refuse_host("motte: the host has no enclave memory (EPC) to start with");
+    }
 }
 
 /// Whether the reservation has been used.

@@ -46,3 +46,12 @@ fn panic(info: &PanicInfo) -> ! {
 pub extern "C" fn kernel_fault(vector: u64, rip: u64) -> ! {
     halt(format_args!("exception {vector} at {rip:#x}"))
 }
+
+/// For a host with which the kernel cannot go on. That is no fault of the kernel's.
+pub fn refuse_host(line: &str) -> ! {
+    let length = host::bytes(TRANSFER).copy_from(line.as_bytes().into());
+    host::call(Request::Log, [length as u64, 0, 0]);
+    loop {
+        host::call(Request::Exit, [125 << 8, 0, 0]);
+    }
+}
