@@ -30,4 +30,6 @@ test-libos-fuzz: libos-fuzz
 	@$(fuzz_process) $(FUZZ_PROGRAMS)/system-calls --seed 1 $(PROCESS_ORACLES:%=--control %) >/dev/null
 	@$(fuzz_process) $(FUZZ_PROGRAMS)/findings --seed 1 --runs 2
 	@$(fuzz_host) --seed 1 --runs 30
+	@# This seed names a program whose path is far too long.
+	@$(fuzz_host) --seed 104052 --runs 1
 	@$(fuzz_process) $(FUZZ_PROGRAMS)/system-calls --seed 1 --runs 15

@@ -214,8 +214,12 @@ impl Run<'_> {
     }
 }
 
-/// A host may end an application, or make its pages unreadable, but cannot have another signal kill it.
+/// A host may end an application, also by closing its output, or make its pages unreadable, but
+/// cannot have another signal kill it.
 fn is_allowed_end(status: u32) -> bool {
-    use libc::{SIGBUS, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1};
-    [0, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGBUS].contains(&libc::WTERMSIG(status as i32))
+    use libc::{SIGBUS, SIGHUP, SIGINT, SIGPIPE, SIGQUIT, SIGTERM, SIGUSR1};
+    [
+        0, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGBUS, SIGPIPE,
+    ]
+    .contains(&libc::WTERMSIG(status as i32))
 }

@@ -37,6 +37,13 @@ fn take_string(bytes: &mut &[u8]) -> Result<Vec<u8>> {
     Ok(string)
 }
 
+/// The kernel copies these without reserving more heap.
+fn take_name(bytes: &mut &[u8]) -> Result<Vec<u8>> {
+    const PATH_MAX: usize = 4096;
+    let name = take_string(bytes)?;
+    ensure(name.len() < PATH_MAX, Errno::ENAMETOOLONG).map(|()| name)
+}
+
 fn take_file(bytes: &mut &[u8]) -> Result<Vec<u8>> {
     let length = take::<u32>(bytes)? as usize;
     let content = bytes.split_off(..length).ok_or(Errno::EIO)?;
@@ -93,9 +100,9 @@ impl Startup {
             header,
             groups: take_many(bytes, header.groups, take)?,
             ports: take_many(bytes, header.ports, take)?,
-            host_name: take_string(bytes)?,
-            directory: take_string(bytes)?,
-            program: take_string(bytes)?,
+            host_name: take_name(bytes)?,
+            directory: take_name(bytes)?,
+            program: take_name(bytes)?,
             arguments: take_many(bytes, header.arguments, take_string)?,
             variables: take_many(bytes, header.variables, take_string)?,
             files: take_many(bytes, header.files, take_file)?,
