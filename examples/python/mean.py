@@ -12,7 +12,8 @@ from pathlib import Path
 from threading import Lock
 
 CLIENTS = Path("/app/clients.pem")
-MOST_BYTES = 18
+# The host sees each request's size, so every number has this many digits.
+DIGITS = 18
 
 members = {ssl.PEM_cert_to_DER_cert(text) for text in re.findall(f"(?s){ssl.PEM_HEADER}.*?{ssl.PEM_FOOTER}", CLIENTS.read_text())}
 numbers: dict[bytes, int] = {}
@@ -30,12 +31,10 @@ class Handler(BaseHTTPRequestHandler):
             super().handle()
 
     def do_POST(self) -> None:
-        length = self.headers.get("Content-Length", "")
-        is_short = length.isdecimal() and int(length) <= MOST_BYTES
-        body = self.rfile.read(int(length)) if is_short else b""
+        body = self.rfile.read(DIGITS) if self.headers.get("Content-Length") == str(DIGITS) else b""
         # The host can cut a connection, and so a number.
-        if not body.strip().isdigit() or len(body) != int(length):
-            return self.reply(HTTPStatus.BAD_REQUEST, f"Send a whole number of up to {MOST_BYTES} digits.")
+        if not body.isdigit() or len(body) != DIGITS:
+            return self.reply(HTTPStatus.BAD_REQUEST, f"Send a whole number, padded to {DIGITS} digits.")
         with lock:
             is_first = self.member not in numbers
             numbers.setdefault(self.member, int(body))

@@ -142,6 +142,14 @@ fn program(application: &Application) -> String {
                 application.least_security_version, application.security_version
             ),
         ),
+        row(
+            "Damaged files",
+            if application.salvage {
+                "give errors, WHICH THE HOST CAN CAUSE"
+            } else {
+                "end it"
+            },
+        ),
         rows("Ports", application.ports.iter().map(port)),
         row("Connections", "to any address"),
     ]

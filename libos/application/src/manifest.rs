@@ -184,6 +184,7 @@ pub fn from_settings(settings: &Settings, places: &mut Places) -> Result<Applica
         volumes: each(&paths, |path| {
             places.claim(VOLUME, path).map(|path| Volume { path })
         })?,
+        salvage: settings.salvage,
         ports,
         host: host(&settings.host, places)?,
         tls: (settings.tls.as_ref().map(|wanted| tls(wanted, places))).transpose()?,

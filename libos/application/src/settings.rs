@@ -33,6 +33,9 @@ pub struct Arguments {
     /// Keep this folder in an encrypted file on the host; may be repeated
     #[arg(long, value_name = "PATH")]
     volume: Vec<String>,
+    /// To save what is left of a damaged volume: a read of a damaged file fails, and the application goes on
+    #[arg(long)]
+    salvage: bool,
     /// Let the host publish this port; may be repeated
     #[arg(long, value_name = "PORT[/udp]", value_parser = parse_port)]
     publish: Vec<Port>,
@@ -79,6 +82,7 @@ pub struct Settings {
     pub user: Option<String>,
     pub environment: BTreeMap<String, String>,
     pub volumes: Vec<String>,
+    pub salvage: bool,
     #[serde(deserialize_with = "ports")]
     pub publish: Vec<Port>,
     #[serde(deserialize_with = "memory")]
@@ -260,6 +264,7 @@ impl Arguments {
             memory: self.memory.or(file.memory),
             cpus: self.cpus.or(file.cpus),
             scheduler: self.scheduler.unwrap_or(file.scheduler),
+            salvage: self.salvage || file.salvage,
             debug: self.debug || file.debug || trace,
             trace,
             ..file

@@ -111,6 +111,8 @@ impl Program {
     pub(crate) fn application(&self, is_root: bool) -> Application {
         let user = if is_root { 0 } else { WITNESS_USER };
         Application {
+            // The lies about blocks then reach more than the first read.
+            salvage: true,
             name: "fuzz".into(),
             root: self.root.clone(),
             program: PROGRAM_PATH.into(),

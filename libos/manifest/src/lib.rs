@@ -41,6 +41,8 @@ encoded! {
         pub gid: u32,
         pub groups: Vec<u32>,
         pub volumes: Vec<Volume>,
+        /// Whether a file's content that cannot be read is an error for the program, and not the enclave's end.
+        pub salvage: bool,
         pub ports: Vec<Port>,
         pub host: Host,
         pub tls: Option<Tls>,

@@ -82,7 +82,10 @@ has_said 'disk is full' || fail "the user is not told: $(cat said)"
 pages=$(tail -n 1 said)
 expect_equal "what it kept" "$(run app 'exercise count')" "$pages, 0 damaged"
 dd if=/dev/zero of=data.volume bs=16 seek=$((1700 * 256)) count=1 conv=notrunc status=none
-expect_status 0 run app 'exercise count'
+expect_status 125 run app 'exercise count'
+expect_equal "what it says of damaged content" "$output" "motte: the volume /data is damaged, or has been tampered with"
+build salvage --key "$key" --name app --volume /data --security-version 1 --salvage
+expect_status 0 run salvage 'exercise count'
 expect_output "$pages, 1 damaged" 'is damaged'
 
 # Programs take an error for a file's absence, so damaged names end the enclave.

@@ -21,16 +21,16 @@ motte run "$example/python.motte" --publish 7011:8443 >log 2>&1 &
 await $! motte verify --connect localhost:7011 --policy policy.toml --save-certificate server.pem
 
 ! as stranger --data 1 || fail "a stranger was counted"
-for number in '' x -1 1234567890123456789; do
+for number in '' x -1 100 1234567890123456789; do
     expect_status 22 as ann --data "$number"
     expect_output 'Send a whole number'
 done
-expect_status 0 as ann --data 100
-expect_status 22 as ann --data 200
-expect_status 0 as bob --data 50
+expect_status 0 as ann --data 000000000000000100
+expect_status 22 as ann --data 000000000000000200
+expect_status 0 as bob --data 000000000000000050
 expect_status 22 as bob
 expect_output 'Waiting for 1 of 3'
-expect_status 0 as eve --data 31
+expect_status 0 as eve --data 000000000000000031
 expect_status 0 as bob
 expect_output '^60.33 *$'
 expect_equal "what the host has seen" "$(cat log)" ''

@@ -56,16 +56,11 @@ fn secret() -> Result<Vec<u8>> {
     }
 }
 
-fn management(
-    verb: &str,
-    words: &[&str],
-    revision: impl Fn() -> Result<String>,
-) -> Result<Management> {
+fn management(verb: &str, words: &[&str]) -> Result<Management> {
     Ok(match (verb, words) {
         ("revision", []) => Management::Revision,
         ("allow", &[file]) => Management::Allow {
             policy: read(file)?,
-            revision: hex::FromHex::from_hex(revision()?).map_err(text)?,
         },
         ("store", &[file, name]) => Management::Store {
             policy: policy_digest(&read(file)?),
@@ -112,8 +107,12 @@ fn run(arguments: &[&str]) -> Result<String> {
         ["join", _] => format!("join {} {}", token()?, hex::encode(&policy)),
         ["identity"] => format!("{IDENTITY} {}", token()?),
         [verb, application, rest @ ..] => {
-            let revision = || run(&[policy_file, address, "revision", application]);
-            let change = encode(&(application, management(verb, rest, revision)?));
+            let request = management(verb, rest)?;
+            let revision = match request.is_change() {
+                true => run(&[policy_file, address, "revision", application])?,
+                false => String::new(),
+            };
+            let change = encode(&(application, revision, request));
             format!("manage {} {change}", token()?)
         }
         _ => return Err(USAGE.into()),

@@ -70,12 +70,12 @@ impl Application {
         Ok(outcome)
     }
 
-    fn manage(&mut self, request: Management) -> Result<String> {
+    fn manage(&mut self, revision: &str, request: Management) -> Result<String> {
+        if request.is_change() && revision != hex::encode(self.revision) {
+            return Err("the application has changed meanwhile; try again".into());
+        }
         match request {
-            Management::Allow { revision, .. } if revision != self.revision => {
-                return Err("the application has changed meanwhile; try again".into());
-            }
-            Management::Allow { policy, .. } => self.policy = policy,
+            Management::Allow { policy } => self.policy = policy,
             Management::Store { policy, .. } | Management::Share { policy, .. }
                 if policy != policy_digest(&self.policy) =>
             {
@@ -111,16 +111,16 @@ impl Application {
 }
 
 /// For the administrator alone.
-pub fn manage(name: &str, request: Management) -> Result<String> {
+pub fn manage(name: &str, revision: &str, request: Management) -> Result<String> {
     let application = match &request {
         Management::Revision => find(name)?.unwrap_or_default(),
-        Management::Allow { policy, .. } => {
+        Management::Allow { policy } => {
             parse_policy(policy)?;
             find(name)?.unwrap_or_else(|| remember(name, Application::default()))
         }
         _ => find(name)?.ok_or_else(|| unknown(name))?,
     };
-    (application.lock()).change(name, |application| application.manage(request))
+    (application.lock()).change(name, |application| application.manage(revision, request))
 }
 
 /// `certificate` is that of whoever has sent the message.

@@ -103,8 +103,8 @@ fn carry_out(request: &str, client: &mut Stream<Socket>, identity: &Identity) ->
         [IDENTITY, token] => Ok(as_admin(token)?.derive(Purpose::Identity)),
         ["manage", token, change] => {
             as_admin(token)?;
-            let (application, change): (String, _) = decode(change)?;
-            applications::manage(&application, change).map(hex::encode)
+            let (application, revision, change): (String, String, _) = decode(change)?;
+            applications::manage(&application, &revision, change).map(hex::encode)
         }
         [VERB, message] => {
             let certificate = client.peer_certificate().map_err(text)?;

@@ -13,13 +13,12 @@ use motte_tls::Policy;
 /// Of one secret, in bytes.
 pub const MAX_SECRET: usize = 64 << 10;
 
-/// What the administrator asks, about one built application.
+/// What the administrator asks, about one built application. A change comes with the revision that it is
+/// meant for. Else the host could hold it back, and later have it allow an old enclave or forget a new pin.
 #[derive(borsh::BorshSerialize, borsh::BorshDeserialize)]
 pub enum Management {
-    /// From now on the application is whichever enclave this policy accepts. It names the revision that it is
-    /// meant for. Else the host could hold it back, and have it allow an old enclave to get newer secrets.
+    /// From now on the application is whichever enclave this policy accepts.
     Allow {
-        revision: [u8; 16],
         policy: Vec<u8>,
     },
     /// The digest names the policy that the secret is meant for. Else a host that has brought back an older
@@ -41,7 +40,7 @@ pub enum Management {
         path: String,
     },
     Show,
-    /// Gives a random number, in hexadecimal, that changes with the policy and with each new secret.
+    /// Gives a random number, in hexadecimal, that changes with each of these changes.
     Revision,
 }
 
@@ -83,4 +82,10 @@ pub fn parse_policy(text: &[u8]) -> Result<Policy, String> {
 
 pub fn policy_digest(text: &[u8]) -> [u8; 32] {
     motte_verifier::crypto::sha256(&[text])
+}
+
+impl Management {
+    pub fn is_change(&self) -> bool {
+        !matches!(self, Self::Show | Self::Revision)
+    }
 }

@@ -157,7 +157,10 @@ impl Image {
         };
         let interpreter = interpreter.as_ref().map(load_interpreter).transpose()?;
 
-        let credentials = privileged(&old, &executable.0, process.has_no_new_privileges.get());
+        // Whoever shares the directories could move those of a privileged program.
+        let is_unsafe =
+            process.has_no_new_privileges.get() || Rc::strong_count(&process.directories) > 1;
+        let credentials = privileged(&old, &executable.0, is_unsafe);
         let start = stack::Start {
             path: &path,
             program: &loaded,

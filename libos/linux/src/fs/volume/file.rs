@@ -28,7 +28,7 @@ impl StoredFile {
 impl Backing for StoredFile {
     fn read(&self, offset: u64, frames: &[Frame]) -> Result {
         let firsts = (offset / PAGE..).step_by(MAX_WRITE_BLOCKS);
-        self.mount.with(|volume| {
+        let result = self.mount.with(|volume| {
             let mut buffer = self.mount.buffer.borrow_mut();
             for (first, frames) in firsts.zip(frames.chunks(MAX_WRITE_BLOCKS)) {
                 volume.read(self.number, first, &mut buffer[..frames.len() * PAGE_SIZE])?;
@@ -37,7 +37,13 @@ impl Backing for StoredFile {
                 }
             }
             Ok(())
-        })
+        });
+        // PostgreSQL, for one, takes such an error for the end of its log, and goes on without the rest.
+        let salvages = || crate::application::get().is_some_and(|application| application.salvage);
+        if result == Err(libos_task::Errno::EIO) && !salvages() {
+            super::end_with_failure();
+        }
+        result
     }
 }
 
