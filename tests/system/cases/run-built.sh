@@ -100,7 +100,7 @@ expect_status 0 motte run app
 expect_output 'only the image has' 'went on'
 expect_status 0 motte policy --development --allow-weakness reset,suspend --enclave app
 expect_output "$(motte inspect app | sed -n 's/^MRENCLAVE *//p')"
-offset=$(grep -abo 'only the image has' app | cut -d: -f1)
+offset=$(strings -t d app | awk '/only the image has/ { print $1 }')
 printf O | dd of=app bs=1 seek="$offset" conv=notrunc status=none
 expect_status 125 motte run app
 echo "$output" | grep -q -e 'the image has' -e 'went on' && fail "it went on: $output"
