@@ -12,7 +12,14 @@ use sha2::{Digest, Sha256};
 use zerocopy::FromZeros;
 
 thread_local! {
-    static IDENTITY: Cell<Identity> = Cell::new(Identity::new_zeroed());
+    /// Without a signature it is a debug enclave.
+    static IDENTITY: Cell<Identity> = Cell::new(Identity {
+        attributes: Attributes {
+            flags: Attributes::INIT | Attributes::DEBUG | Attributes::MODE64BIT,
+            xfrm: Attributes::XFRM_LEGACY,
+        },
+        ..Identity::new_zeroed()
+    });
 }
 
 /// Gives this thread's kernel the identity that EINIT would.
