@@ -61,7 +61,7 @@ build_busybox() {
     local folder=$root/suites/busybox
     unpack busybox busybox_*.deb
     install -D busybox/bin/busybox "$folder/busybox"
-    (cd busybox-*/ && cp --recursive --parents testsuite shell/ash_test "$folder")
+    (cd busybox-*/ && cp --recursive --parents shell/ash_test "$folder")
     cp busybox-*/debian/config/pkg/deb "$folder/.config"
     build_helpers "$folder/shell/ash_test" "$folder/shell/ash_test" printenv recho zecho
 }

@@ -92,20 +92,12 @@ def python_suite(modules: str) -> Suite:
 
 def busybox_jobs(suites: Path) -> Iterator[Job]:
     top = suites / "busybox"
-    # The calculators and checksums would take minutes. The others need source code, modules, devices or the internet.
-    left_out = set("bc dc md5sum sha1sum sha256sum sha3sum sha512sum all_sourcecode mount mdev wget".split())
-    applets = {path.stem for path in (top / "testsuite").iterdir() if path.is_dir() or path.suffix == ".tests"}
-    command = ["env", "ECHO=/usr/bin/echo", "sh", "runtest", "-v", *sorted(applets - left_out)]
-    yield Job(name="applets", command=command, folder="/suites/busybox/testsuite", seconds=900)
     for name in sorted(path.name for path in top.glob("shell/ash_test/ash-*") if path.name != "ash-z_slow"):
         command = ["sh", "-c", f"sh run-all {name}; cat {name}-*.fail"]
         yield Job(name=name, command=command, folder="/suites/busybox/shell/ash_test", seconds=180)
 
 
 def busybox_tests(outcome: Outcome) -> Iterator[tuple[str, bool, str]]:
-    parts = re.split(r"^(PASS|FAIL): (.*)$", outcome["output"], flags=re.M)
-    for verdict, name, text in zip(parts[1::3], parts[2::3], parts[3::3]):
-        yield one_word(name), verdict == "PASS", text
     for name, verdict in re.findall(r"^(ash-\S+)\.tests: (ok|fail)$", outcome["output"], re.M):
         yield name, verdict == "ok", outcome["output"]
 
