@@ -4,8 +4,10 @@ LIBOS := $(BUILD)/lib/motte/libos.elf
 APPLICATION_KERNEL := $(BUILD)/lib/motte/application.elf
 $(LIBOS): FEATURES := host-files,network
 $(APPLICATION_KERNEL) lint-libos: FEATURES := application,network,volumes
+# A service runs for long, so its kernel is compiled for speed and not for a quick start.
+$(APPLICATION_KERNEL): OPTIMIZATION := --config profile.libos.opt-level=2
 
-# The cipher needs a target with vector registers. It cannot ask CPUID, so it is told what the CPU has.
+# The cipher needs a target with vector registers. Every server has these features, and it asks CPUID for others.
 LIBOS_CIPHER := $(CARGO_TARGET_DIR)/libos-cipher/$(VECTOR_TARGET)/bare/liblibos_cipher.a
 CIPHER_FEATURES := +aes,+pclmulqdq,+ssse3,+sse4.1
 libos_cipher_cargo = CARGO_ENCODED_RUSTFLAGS=$(call encoded_flags,-Cno-redzone $(REMAP_FLAGS))-Ctarget-feature=$(CIPHER_FEATURES) \
@@ -29,7 +31,7 @@ $(LIBOS_CIPHER): Cargo.lock $(shell find libos/cipher -type f)
 KERNEL_CRATES := abi core task memory host vfs net linux kernel manifest root-image volume
 $(LIBOS) $(APPLICATION_KERNEL): $(BARE_SYSROOT)/flag Cargo.lock Cargo.toml $(LIBOS_CIPHER) \
 	$(shell find abi x86 $(wildcard $(addprefix libos/,$(KERNEL_CRATES))) -type f -not -path '*/tests/*')
-	@(flock 9 && $(call libos_cargo,build,$(FEATURES)) && \
+	@(flock 9 && $(call libos_cargo,build,$(FEATURES)) $(OPTIMIZATION) && \
 		install -D --mode 644 $(CARGO_TARGET_DIR)/$(BARE_TARGET)/libos/libos $@) 9>$(BUILD)/libos.lock
 	@libos/kernel/check-vectors.sh $@
 

@@ -46,6 +46,8 @@ measure() {
         kill -0 $server || { cat server.log >&2 && exit 1; }
         sleep 1
     done
+    # A figure is the difference of two runs, which a vacuum in either would falsify.
+    $(client psql) --no-psqlrc --quiet --command 'ALTER SYSTEM SET autovacuum = off' --command 'SELECT pg_reload_conf()' >/dev/null
     $(client pgbench) --initialize --init-steps dtGvp 2>client.log || { cat client.log >&2 && exit 1; }
     $(client psql) --no-psqlrc --quiet --command CHECKPOINT
     "$here/app" "$1" pgbench -- sh -c "$(client pgbench) --no-vacuum --random-seed 1 \

@@ -8,7 +8,7 @@
 
 use core::slice;
 
-use aes_gcm::{AeadInPlace, Aes256Gcm, KeyInit};
+use aes_gcm::{AeadInOut, Aes256Gcm, KeyInit};
 
 /// Encrypts and writes the tag, or else checks the tag and decrypts. Returns whether it has.
 ///
@@ -33,9 +33,9 @@ pub unsafe extern "C" fn libos_aes_gcm(
     let cipher = Aes256Gcm::new(key.into());
     match encrypts {
         true => cipher
-            .encrypt_in_place_detached(nonce.into(), header, text)
+            .encrypt_inout_detached(nonce.into(), header, text.into())
             .map(|made| *tag = made.into()),
-        false => cipher.decrypt_in_place_detached(nonce.into(), header, text, (&*tag).into()),
+        false => cipher.decrypt_inout_detached(nonce.into(), header, text.into(), (&*tag).into()),
     }
     .is_ok()
 }

@@ -130,8 +130,30 @@ libos_traps:
     pop rbx
     ret
 
+    // The cipher's libraries execute CPUID, which faults. It is #GP if Linux has turned on CPUID faulting.
+3:  cmp qword ptr [rsp], {ud}
+    je 4f
+    cmp qword ptr [rsp], {gp}
+    jne 7f
+4:  push rsi
+    mov rsi, [rsp + 24]
+    cmp word ptr [rsi], {cpuid_opcode}
+    pop rsi
+    jne 7f
+    mov ebx, eax
+    mov ecx, ecx
+    mov eax, {cpuid_leaf}
+    cmp byte ptr gs:[{is_vmx}], 0
+    jne 5f
+    vmmcall
+    jmp 6f
+5:  vmcall
+6:  add rsp, 16
+    add qword ptr [rsp], 2
+    iretq
+
     // The kernel itself has faulted. Its stack is of no more use.
-3:  pop rdi
+7:  pop rdi
     pop rax
     pop rsi
     and rsp, -4096
@@ -156,6 +178,11 @@ libos_traps:
     loaded = const offset_of!(Vcpu, loaded),
     rsp_in_kernel = const offset_of!(Vcpu, rsp_in_kernel),
     scratch = const offset_of!(Vcpu, scratch),
+    is_vmx = const offset_of!(Vcpu, is_vmx),
+    ud = const vector::UD,
+    gp = const vector::GP,
+    cpuid_opcode = const 0xa20f,
+    cpuid_leaf = const motte_abi::leaf::CPUID,
     user_cs = const USER_CS,
     user_ss = const USER_SS,
     upcall = const UPCALL,
